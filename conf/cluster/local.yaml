@@ -1,0 +1,5 @@
+address: null
+workers: 1
+gpus: false
+side_by_side: true
+sharding: auto

@@ -1,0 +1,5 @@
+embedding_dim: 10
+log_neurons: ${data.paper_neurons}
+log_tables: false
+hidden: [400, 400, 400]
+dropout: 0.0

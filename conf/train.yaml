@@ -1,0 +1,3 @@
+defaults:
+  - fit
+  - _self_

@@ -1,0 +1,1 @@
+"""The jobs. Each runs as `afnplus JOB` and as `python -m jobs.JOB`."""

@@ -1,0 +1,84 @@
+"""From a command line to checked settings, and from a failure to a sentence and an exit code."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+import hydra
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+
+from pipeline.errors import did_you_mean, user_error_in
+from pipeline.settings import FitSettings, SettingsT, validate
+
+if TYPE_CHECKING:
+    from pipeline.stages.fit import Fit
+
+USER_ERROR, INTERRUPTED = 2, 130
+
+
+def launch(job: str, kind: type[SettingsT], action: Callable[[SettingsT], None]) -> None:
+    @hydra.main(config_path="../conf", config_name=job, version_base="1.3")
+    def run(config: DictConfig) -> None:
+        # Handled here too, before Hydra adds a report of its own.
+        with _plain_failures():
+            action(validate(kind, OmegaConf.to_container(config, resolve=True, throw_on_missing=True)))
+
+    # Hydra then raises its errors, where it would print them and exit.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    with _plain_failures():
+        run()
+
+
+@contextmanager
+def _plain_failures() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("\nafnplus: Interrupted. The same command resumes.", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        # Ray has been shut down; threads that still wait on it would stall a normal exit.
+        os._exit(INTERRUPTED)
+    except Exception as error:
+        message = _explain(error)
+        if message is None:
+            raise
+        print(f"afnplus: {message}", file=sys.stderr)
+        sys.stdout.flush()
+        os._exit(USER_ERROR)
+
+
+def launch_stage(job: str, action: Callable[["Fit"], None]) -> None:
+    """For `fit` and its stages, which share their settings."""
+
+    def run(settings: FitSettings) -> None:
+        from pipeline.stages.fit import Fit
+
+        with closing(Fit(job, settings)) as fit:
+            action(fit)
+
+    launch(job, FitSettings, run)
+
+
+def _explain(error: Exception) -> str | None:
+    if mistake := user_error_in(error):
+        return str(mistake)
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Cannot read the override {error.override}. Write SETTING=VALUE, and quote a value "
+            "with special characters twice, as in \"data.train='logs/dt=2026-03-07'\"."
+        )
+    if isinstance(error, MissingConfigException) and error.options:
+        return f"There is no {error.missing_cfg_file}. The choices are {', '.join(error.options)}."
+    cause = error.__cause__
+    if isinstance(cause, ConfigAttributeError | ConfigKeyError) and isinstance(cause.parent_node, DictConfig):
+        known = map(str, cause.parent_node.keys())
+        return f"There is no setting {cause.full_key}.{did_you_mean(str(cause.key), known)}"
+    if isinstance(error, OmegaConfBaseException) and "Missing mandatory value" in str(error):
+        return f"{str(error).splitlines()[0].rsplit(' ', 1)[-1]} must be set."
+    if isinstance(error, HydraException | OmegaConfBaseException):
+        return " ".join(str(part).splitlines()[0] for part in (error, cause) if part)
+    return None

@@ -1,0 +1,18 @@
+"""AFN+ click models: training on Ray and TorchRec, and scoring without either."""
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pipeline.exported import Model
+
+__all__ = ["load_model"]
+
+
+def load_model(path: str | PathLike[str]) -> "Model":
+    """Opens a `model/` folder, local or at an fsspec URL."""
+    # Deferred, so that `pipeline.models` imports where only torch is installed.
+    from pipeline.exported import Model
+    from pipeline.storage import locate
+
+    return Model(locate(str(path)))

@@ -1,0 +1,167 @@
+"""Finding raw Parquet and CSV files, and reading them as blocks of numbered rows."""
+
+import glob
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pyarrow import csv
+from upath import UPath
+
+from pipeline.errors import UserError, did_you_mean
+from pipeline.storage import locate
+
+BLOCK_ROWS = 2**17
+CSV_BLOCK_BYTES = 2**24
+# Parquet row groups are gathered into tasks of about this many rows.
+PART_ROWS = 2**20
+# A row's number is its file's index above these bits, and its position in the file below.
+POSITION_BITS = 40
+
+PARQUET_SUFFIXES = {".parquet", ".pq"}
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one task reads: a CSV file, or some row groups of a Parquet file."""
+
+    file: "RawFile"
+    first_row: int
+    row_groups: list[int]
+
+    def blocks(self, columns: Sequence[str]) -> Iterator[tuple[NDArray[np.int64], pa.Table]]:
+        """Row numbers and rows. CSV cells stay text: a guessed type could lose part of an id."""
+        file, row = self.file, self.first_row
+        with blaming(file.path), file.path.open("rb") as stream:
+            if file.delimiter is None:
+                batches = pq.ParquetFile(stream).iter_batches(BLOCK_ROWS, self.row_groups, list(columns))
+            else:
+                as_text = dict.fromkeys(file.columns.values(), pa.string())
+                options = csv.ConvertOptions(column_types=as_text, strings_can_be_null=True, null_values=[""])
+                batches = _open_csv(file.path, stream, file.delimiter, CSV_BLOCK_BYTES, options)
+            for batch in batches:
+                table = pa.table({name: batch[file.columns[name]] for name in columns})
+                if batch.num_rows:
+                    yield np.arange(row, row + batch.num_rows), table
+                row += batch.num_rows
+
+
+@dataclass(frozen=True)
+class RawFile:
+    path: UPath
+    # Changes whenever the file does.
+    version: str
+    # None for Parquet.
+    delimiter: str | None
+    # A column's name, and its spelling in this file.
+    columns: dict[str, str]
+    row_group_sizes: list[int]
+
+    def require(self, columns: Sequence[str], role: str) -> None:
+        for name in columns:
+            if name not in self.columns:
+                hint = did_you_mean(name, self.columns) or self._describe_header()
+                raise UserError(f"{self.path} has no column {name!r} ({role}).{hint}")
+
+    def _describe_header(self) -> str:
+        shown = ", ".join(repr(name[:60]) for name in list(self.columns)[:8])
+        sentence = f" Its columns are {shown}{', ...' if len(self.columns) > 8 else ''}."
+        if self.delimiter is None:
+            return sentence
+        return f"{sentence} The first line must be the header, with {self.delimiter!r} between names."
+
+
+def find_files(location: str, setting: str, delimiter: str | None = None) -> list[RawFile]:
+    """The files that a path, folder or glob names, in name order, with their headers read."""
+    root = locate(location)
+    is_glob = not root.exists() and glob.has_magic(root.path)
+    found: dict[str, dict] = {}
+    for match in root.fs.glob(root.path) if is_glob else [root.path]:
+        if is_glob and _is_hidden(match.rsplit("/", 1)[-1]):
+            continue
+        inside = root.fs.find(match, detail=True)
+        found |= {name: info for name, info in inside.items() if not _is_hidden(name[len(match) :])}
+    if not found:
+        raise UserError(f"{setting}={location} matches no files.")
+
+    def inspect(name: str) -> RawFile:
+        info = found[name]
+        version = f"{info['size']} {info.get('mtime') or info.get('ETag') or root.fs.ukey(name)}"
+        return _inspect(UPath(name, protocol=root.protocol, **root.storage_options), version, delimiter)
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(inspect, sorted(found)))
+
+
+def split_into_parts(files: Sequence[RawFile]) -> list[Part]:
+    parts = []
+    for index, file in enumerate(files):
+        row = index << POSITION_BITS
+        parts.append(Part(file, row, []))
+        for group, size in enumerate(file.row_group_sizes):
+            if row - parts[-1].first_row >= PART_ROWS:
+                parts.append(Part(file, row, []))
+            parts[-1].row_groups.append(group)
+            row += size
+    return parts
+
+
+def _is_hidden(relative_path: str) -> bool:
+    """Markers and checksums, such as _SUCCESS and .part-0.crc."""
+    return any(part.startswith((".", "_")) for part in relative_path.split("/"))
+
+
+def _inspect(path: UPath, version: str, delimiter: str | None) -> RawFile:
+    suffix = path.suffix.lower()
+    if suffix in COMPRESSIONS:
+        suffix = UPath(path.stem).suffix.lower()
+    sizes = []
+    with blaming(path), path.open("rb") as stream:
+        if suffix in PARQUET_SUFFIXES:
+            parquet, delimiter = pq.ParquetFile(stream), None
+            header = parquet.schema_arrow.names
+            sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
+        elif delimiter := delimiter or DELIMITERS.get(suffix):
+            header = _open_csv(path, stream, delimiter, 2**20, None).schema.names
+        else:
+            raise UserError(
+                "The file is not named .parquet, .csv or .tsv. Leave it out with a glob or, "
+                "if it is delimited text, give its delimiter (data.delimiter)."
+            )
+    # pandas saves its index under an empty name in CSV, and as __index_level_0__ in Parquet.
+    named = [name for name in header if name.strip() and not name.startswith("__index_level_")]
+    for name, times in Counter(name.strip() for name in named).items():
+        if times > 1:
+            raise UserError(f"{path} has {times} columns named {name!r}.")
+    return RawFile(path, version, delimiter, {name.strip(): name for name in named}, sizes)
+
+
+def _open_csv(
+    path: UPath, stream: IO[bytes], delimiter: str, block_bytes: int, options: csv.ConvertOptions | None
+) -> csv.CSVStreamingReader:
+    return csv.open_csv(
+        pa.input_stream(stream, compression=COMPRESSIONS.get(path.suffix.lower())),
+        csv.ReadOptions(block_size=block_bytes),
+        csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        options,
+    )
+
+
+@contextmanager
+def blaming(path: UPath) -> Iterator[None]:
+    """Names the file in any error about its content."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    except (pa.ArrowInvalid, OSError, UnicodeDecodeError) as error:
+        raise UserError(f"Cannot read {path}: {str(error).splitlines()[0][:300]}") from error

@@ -1,0 +1,59 @@
+"""Running a function over a list of items as a Ray Data stream, in the list's order."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import ray.data
+from ray.data import Dataset, Datasource, ReadTask, TaskPoolStrategy
+from ray.data.block import BlockMetadata
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BLOCK_BYTES = 2**26
+# Background tasks that run at once for one stream.
+READERS = 1
+
+
+class _Items(Datasource):
+    def __init__(self, readers: Sequence[Callable[[], Iterable[pa.Table]]]) -> None:
+        super().__init__()
+        self._readers = readers
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, *args: Any, **kwargs: Any) -> list[ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
+        return [ReadTask(reader, unknown) for reader in self._readers]
+
+
+def dataset(items: Sequence[Item], tables: Callable[[Item], Iterable[pa.Table]], background: bool = False) -> Dataset:
+    """One task per item. Background tasks reserve no CPU, so they run even when workers hold them all."""
+    options: dict[str, Any] = {"num_cpus": 0, "compute": TaskPoolStrategy(size=READERS)} if background else {}
+    source = _Items([partial(tables, item) for item in items])
+    stream = ray.data.read_datasource(source, override_num_blocks=len(items), **options)
+    stream.context.enable_progress_bars = False
+    stream.context.target_max_block_size = BLOCK_BYTES
+    execution = stream.context.execution_options
+    execution.preserve_order = True
+    if background:
+        execution.resource_limits = execution.resource_limits.copy(object_store_memory=4 * BLOCK_BYTES)
+    return stream
+
+
+def blocks(stream: Dataset) -> Iterator[pa.Table]:
+    yield from stream.iter_batches(batch_size=None, batch_format="pyarrow")
+
+
+def results(items: Sequence[Item], function: Callable[[Item], Iterable[Result]]) -> Iterator[Result]:
+    """All that `function` yields for each item."""
+
+    def pickled(item: Item) -> Iterator[pa.Table]:
+        return (pa.table({"result": [pickle.dumps(result)]}) for result in function(item))
+
+    for block in blocks(dataset(items, pickled)):
+        yield from map(pickle.loads, block["result"].to_pylist())

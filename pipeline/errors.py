@@ -1,0 +1,24 @@
+"""The error that a user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A mistake in settings or input. Its message is shown alone, without a traceback."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that suggests the nearest known name; or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    near = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.7)
+    return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
+
+
+def user_error_in(error: BaseException | None) -> UserError | None:
+    """The user's mistake behind an error, which Ray wraps once for each process that it crosses."""
+    if error is None or type(error) is UserError:
+        return error
+    inner = [getattr(error, "cause", None), error.__cause__, getattr(error, "_base_exc", None)]
+    inner += getattr(error, "worker_failures", {}).values()
+    return next(filter(None, map(user_error_in, inner)), None)

@@ -1,0 +1,1 @@
+"""Towers: plain torch modules that map embeddings to logits."""

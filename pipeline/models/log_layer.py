@@ -1,0 +1,30 @@
+"""AFN's logarithmic layer in its plain form, which defines what the tuned form must compute."""
+
+import torch
+from torch import Tensor, nn
+
+# Keeps a cross, and the sum of squares behind its variance, far inside float32's range.
+MAX_EXPONENT = 20.0
+
+
+class LogLayer(nn.Module):
+    """Logarithmic neurons, a BatchNorm channel for each, and the linear map that follows them."""
+
+    def __init__(self, fields: int, dim: int, neurons: int, outputs: int) -> None:
+        super().__init__()
+        bound = (neurons * dim) ** -0.5
+        self.orders = nn.Parameter(0.1 * torch.randn(neurons, fields))
+        self.norm = nn.BatchNorm1d(neurons)
+        self.weight = nn.Parameter(torch.empty(neurons, dim, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def crosses(self, logs: Tensor) -> Tensor:
+        """logs [fields, dim, rows] -> [rows, neurons, dim]."""
+        exponents = torch.einsum("nf,fdr->rnd", self.orders, logs)
+        # The gradient passes through the bound, so training can pull a runaway exponent back.
+        bounded = exponents.detach().clamp(-MAX_EXPONENT, MAX_EXPONENT)
+        return (bounded + (exponents - exponents.detach())).exp()
+
+    def forward(self, logs: Tensor) -> Tensor:
+        """logs [fields, dim, rows] -> [rows, outputs]."""
+        return self.norm(self.crosses(logs)).flatten(1) @ self.weight.flatten(0, 1) + self.bias

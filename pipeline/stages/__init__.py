@@ -1,0 +1,1 @@
+"""What each job does. Only this package talks to Ray Train or knows the run folder."""

@@ -1,0 +1,124 @@
+"""The connection to Ray: a cluster to join, or a private one inside this job."""
+
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+from upath import UPath
+
+from pipeline.errors import UserError
+from pipeline.settings import ClusterSettings
+
+EMBEDDED_ENVIRONMENT = {
+    # Despite its name, this makes every Ray process bind to loopback.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Both start a process for each tower, and have nothing to watch or to tell here.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    # Other users of the machine share its loopback.
+    "RAY_AUTH_MODE": "token",
+}
+# Ray's sockets lie about 65 characters below its folder, and a socket's path has at most 107.
+MAX_TEMP_FOLDER_LENGTH = 24
+
+
+class Cluster:
+    """Connects on first use, so that a job with nothing left to do never starts Ray."""
+
+    def __init__(self, settings: ClusterSettings, logs: UPath) -> None:
+        self._settings, self._logs = settings, logs
+        self._resources = ExitStack()
+        # A Ray job finds its cluster in RAY_ADDRESS.
+        self._address = settings.address or os.environ.get("RAY_ADDRESS")
+        self._is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        self.is_embedded = not self._is_connected and self._address in (None, "local")
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def connect(self) -> None:
+        if self._is_connected:
+            return
+        self._resources.enter_context(_output_to(self._logs / "ray.log"))
+        self._resources.enter_context(embedded_ray() if self.is_embedded else _joined_ray(self._address))
+        self._is_connected = True
+
+
+@contextmanager
+def embedded_ray() -> Iterator[None]:
+    # With a token in the environment, Ray writes none to the home folder.
+    environment = {**EMBEDDED_ENVIRONMENT, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_FOLDER_LENGTH else "/tmp"
+    with (
+        patch.dict(os.environ, environment),
+        tempfile.TemporaryDirectory(prefix="afnplus-", dir=parent, ignore_cleanup_errors=True) as folder,
+    ):
+        import ray
+        from ray._private.utils import get_num_cpus
+
+        others = set(psutil.Process().children(recursive=True))
+        try:
+            # Even with the dashboard off, its process starts and asks three cloud metadata addresses.
+            with (
+                patch("ray._private.node.Node.start_api_server"),
+                patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+            ):
+                ray.init(
+                    address="local",
+                    num_cpus=min(get_num_cpus(), len(os.sched_getaffinity(0))),
+                    include_dashboard=False,
+                    _temp_dir=folder,
+                    # Importing Ray Data again in a new process costs more than an idle one does.
+                    _system_config={"idle_worker_killing_time_threshold_ms": 600_000},
+                )
+            yield
+        finally:
+            started = set(psutil.Process().children(recursive=True)) - others
+            ray.shutdown()
+            for process in started:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+@contextmanager
+def _joined_ray(address: str | None) -> Iterator[None]:
+    import ray
+
+    try:
+        ray.init(address=address)
+    except (ConnectionError, ValueError) as error:
+        raise UserError(f"Cannot join Ray at cluster.address={address}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _output_to(log: UPath) -> Iterator[None]:
+    """Appends what libraries print, here or in a worker, to `log`. A remote log is written at the end."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        local = Path(stack.enter_context(tempfile.TemporaryDirectory()), log.name) if log.protocol else Path(log.path)
+        stream = stack.enter_context(local.open("a", buffering=1, encoding="utf-8"))
+        terminal = os.dup(2)
+        os.dup2(stream.fileno(), 2)
+        try:
+            with redirect_stdout(sys.stderr):
+                yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(terminal, 2)
+            os.close(terminal)
+            if log.protocol:
+                log.write_bytes(local.read_bytes())

@@ -1,0 +1,38 @@
+"""Fitting the combiner on the frozen towers' validation logits."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from functools import partial
+
+from numpy.typing import NDArray
+
+from pipeline.combiner import Combiner, fit_combiner
+from pipeline.data.logits import matched_logits
+from pipeline.errors import UserError
+from pipeline.stages.run import Run
+
+
+def trained_towers(run: Run, names: Iterable[str]) -> dict[str, str]:
+    """The towers' fingerprints. Refuses any that is unfinished, or was trained on other data."""
+    prepared, fingerprints = run.finished(run.prepared, "prepare"), {}
+    for name in names:
+        manifest = run.finished(run.tower(name), "train")
+        if manifest["prepared"] != prepared["fingerprint"]:
+            raise UserError(f"The data was prepared again after {name} was trained. Run `afnplus train` first.")
+        fingerprints[name] = manifest["fingerprint"]
+    return fingerprints
+
+
+def tower_logits(run: Run, names: Iterable[str], split: str) -> Iterator[tuple[dict[str, NDArray], NDArray]]:
+    folders = {name: run.tower(name).folder for name in names}
+    return matched_logits(run.prepared.folder, folders, split, run.shards()[split])
+
+
+def combine(run: Run, towers: dict[str, str], fingerprint: str) -> None:
+    combiner = fit_combiner(list(towers), partial(tower_logits, run, towers, "valid"))
+    run.combiner.start_afresh(fingerprint)
+    run.combiner.finish(towers=towers, combiner=asdict(combiner))
+
+
+def read_combiner(run: Run) -> Combiner:
+    return Combiner(**run.finished(run.combiner, "combine")["combiner"])

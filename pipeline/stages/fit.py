@@ -1,0 +1,136 @@
+"""`fit` and its stages: which of them need to run, and what they tell the user.
+
+Modules that use Ray are imported once it is connected, since Ray reads its settings on import.
+"""
+
+from functools import cached_property
+
+import torch
+
+from pipeline.data.sources import Sources
+from pipeline.errors import UserError
+from pipeline.models.products import wants_bf16
+from pipeline.settings import FitSettings
+from pipeline.stages import summary
+from pipeline.stages.cluster import Cluster
+from pipeline.stages.combine import combine, trained_towers
+from pipeline.stages.placement import require_gpus
+from pipeline.stages.run import Run
+from pipeline.stages.terminal import Terminal, shown
+from pipeline.storage import fingerprint, locate, write_json
+
+
+class Fit:
+    def __init__(self, job: str, settings: FitSettings) -> None:
+        self.job, self.settings, self.terminal = job, settings, Terminal()
+        folder = settings.run.dir or f"runs/{self._planned()['combiner'][:10]}"
+        self.run = Run(locate(folder), settings.run.overwrite)
+        self.cluster = Cluster(settings.cluster, self.run.folder / "logs")
+
+    def close(self) -> None:
+        self.cluster.close()
+
+    def fit(self) -> None:
+        self.run.protect_model(self._planned())
+        if self.run.has_model_from(self._planned()):
+            self.terminal.say("This run is already finished.")
+            self._publish_results()
+            return
+        self._require_hardware()
+        self.prepare()
+        self.train()
+        self.combine()
+        self.evaluate()
+
+    def prepare(self) -> None:
+        data, stage, planned = self.settings.data, self.run.prepared, self._data_fingerprint
+        if self._sources is None:
+            self.terminal.say("This is the built-in SYNTHETIC click log; data.train and data.label choose your own.")
+        if not stage.is_done(planned):
+            self._begin({"data": planned})
+            self.terminal.say(f"Preparing the data in {shown(self.run.folder)} ...")
+            self.cluster.connect()
+            from pipeline.stages.prepare import prepare, write_synthetic
+
+            if self._sources is None:
+                data = write_synthetic(self.run.synthetic, data, planned)
+            prepare(stage, self._sources or Sources.find(data), data, planned)
+        summary.show_data(self.terminal, self.run.finished(stage, "prepare"))
+
+    def train(self) -> None:
+        planned = self._tower_fingerprints(self.run.finished(self.run.prepared, "prepare")["fingerprint"])
+        pending = {}
+        for name, value in planned.items():
+            if self.run.tower(name).is_done(value):
+                self.terminal.say(f"{name} is already trained.")
+            else:
+                pending[name] = value
+        if pending:
+            self._require_hardware()
+            self._begin(_by_part(pending))
+            self.cluster.connect()
+            from pipeline.stages.train import train_towers
+
+            train_towers(self.run, self.settings, pending, self.terminal)
+
+    def combine(self) -> None:
+        towers = trained_towers(self.run, self.settings.towers)
+        if not self.run.combiner.is_done(fingerprint(towers)):
+            self._begin({"combiner": fingerprint(towers)})
+            combine(self.run, towers, fingerprint(towers))
+        summary.show_combiner(self.terminal, self.run.finished(self.run.combiner, "combine")["combiner"])
+
+    def evaluate(self) -> None:
+        from pipeline.stages.evaluate import export
+
+        combined = self.run.finished(self.run.combiner, "combine")["towers"]
+        if trained_towers(self.run, combined) != combined:
+            raise UserError("A tower was trained again after the combiner was fitted. Run `afnplus combine` first.")
+        parts = _made_from(self.run.finished(self.run.prepared, "prepare")["fingerprint"], combined)
+        if not self.run.has_model_from(parts):
+            self._begin(parts)
+            export(self.run, parts)
+        self._publish_results()
+
+    def _publish_results(self) -> None:
+        manifest = self.run.model_manifest()
+        assert manifest is not None
+        write_json(self.run.metrics, manifest["metrics"])
+        summary.show_results(self.terminal, self.run, manifest["metrics"])
+
+    def _begin(self, planned: dict[str, str]) -> None:
+        self.run.protect_model(planned)
+        self.run.claim()
+        self.run.save_config(self.job, self.settings)
+
+    def _require_hardware(self) -> None:
+        """For embedded Ray, what is missing is known before it starts."""
+        if self.cluster.is_embedded:
+            require_gpus(self.settings.cluster, torch.cuda.device_count())
+            wants_bf16(self.settings.train.precision, torch.device("cuda" if self.settings.cluster.gpus else "cpu"))
+
+    @cached_property
+    def _sources(self) -> Sources | None:
+        return Sources.find(self.settings.data) if self.settings.data.train else None
+
+    @cached_property
+    def _data_fingerprint(self) -> str:
+        # The files stand for their locations, which can be spelled in many ways.
+        settings = self.settings.data.model_dump(exclude={"root", "train", "valid", "test"})
+        return fingerprint(settings, self._sources and self._sources.versions())
+
+    def _tower_fingerprints(self, data: str) -> dict[str, str]:
+        shared = data, self.settings.train.model_dump(), self.settings.seed
+        return {name: fingerprint(shared, tower) for name, tower in self.settings.towers.items()}
+
+    def _planned(self) -> dict[str, str]:
+        return _made_from(self._data_fingerprint, self._tower_fingerprints(self._data_fingerprint))
+
+
+def _by_part(towers: dict[str, str]) -> dict[str, str]:
+    return {f"tower {name}": value for name, value in towers.items()}
+
+
+def _made_from(data: str, towers: dict[str, str]) -> dict[str, str]:
+    """The fingerprint of each part of a model."""
+    return {"data": data, **_by_part(towers), "combiner": fingerprint(towers)}

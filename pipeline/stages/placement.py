@@ -1,0 +1,40 @@
+"""How many towers train at once, and what each of their workers reserves."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pipeline.errors import UserError
+from pipeline.settings import ClusterSettings
+
+# One step's operations gain little from more.
+MAX_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Placement:
+    towers_at_once: int
+    # Zero when there are more workers than CPUs: they then share, where reserving would wait for ever.
+    cpus_per_worker: int
+
+
+def require_gpus(settings: ClusterSettings, available: float) -> None:
+    if settings.gpus and available < settings.workers:
+        raise UserError(
+            f"cluster.gpus=true needs a GPU for each of cluster.workers={settings.workers}, "
+            f"and there are {available:g}."
+        )
+
+
+def place(settings: ClusterSettings, towers: int, nodes: Sequence[Mapping[str, float]]) -> Placement:
+    """`nodes` lists each node's resources. Training's readers reserve nothing, so they always find room."""
+    require_gpus(settings, sum(node.get("GPU", 0) for node in nodes))
+
+    def room(cpus: int) -> int:
+        """For how many workers of that many CPUs."""
+        by_cpu = [node.get("CPU", 0) // cpus for node in nodes]
+        by_gpu = [node.get("GPU", 0) if settings.gpus else float("inf") for node in nodes]
+        return int(sum(map(min, by_cpu, by_gpu)))
+
+    at_once = max(min(room(1) // settings.workers, towers), 1) if settings.side_by_side else 1
+    choices = range(1, 2 if settings.gpus else MAX_THREADS + 1)
+    return Placement(at_once, max((cpus for cpus in choices if room(cpus) >= at_once * settings.workers), default=0))

@@ -1,0 +1,93 @@
+"""The run folder: where each stage keeps its results, and what guards a finished model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+from upath import UPath
+
+from pipeline.data.shards import Shard
+from pipeline.errors import UserError
+from pipeline.exported import MANIFEST, read_manifest
+from pipeline.settings import FitSettings
+from pipeline.stages.stage import Stage
+from pipeline.storage import write_json
+
+MARKER = ".afnplus-run"
+# What stages replace, and so must never belong to anyone else.
+OWNED = ("synthetic", "prepared", "towers", "combiner", "model", "metrics.json", "config")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: UPath
+    overwrite: bool
+
+    @property
+    def synthetic(self) -> Stage:
+        return Stage(self.folder / "synthetic")
+
+    @property
+    def prepared(self) -> Stage:
+        return Stage(self.folder / "prepared")
+
+    def tower(self, name: str) -> Stage:
+        return Stage(self.folder / "towers" / name)
+
+    @property
+    def combiner(self) -> Stage:
+        return Stage(self.folder / "combiner")
+
+    @property
+    def model(self) -> UPath:
+        return self.folder / "model"
+
+    @property
+    def metrics(self) -> UPath:
+        return self.folder / "metrics.json"
+
+    def claim(self) -> None:
+        try:
+            if (self.folder / MARKER).exists():
+                return
+            for name in OWNED:
+                if (self.folder / name).exists():
+                    raise UserError(f"run.dir holds {self.folder / name}, which afnplus did not write.")
+            write_json(self.folder / MARKER, {})
+        except OSError as error:
+            raise UserError(f"Cannot write to run.dir={self.folder}: {error}") from error
+
+    def save_config(self, job: str, settings: FitSettings) -> None:
+        path = self.folder / "config" / f"{job}.yaml"
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(yaml.safe_dump(settings.model_dump(), allow_unicode=True, sort_keys=False).encode())
+
+    def model_manifest(self) -> dict[str, Any] | None:
+        return read_manifest(self.model) if (self.model / MANIFEST).exists() else None
+
+    def has_model_from(self, parts: Mapping[str, str]) -> bool:
+        manifest = self.model_manifest()
+        return manifest is not None and manifest["made_from"] == parts
+
+    def protect_model(self, planned: Mapping[str, str]) -> None:
+        """Refuses work, given as fingerprints by part, that the finished model was not made from."""
+        manifest = self.model_manifest()
+        if manifest is None or self.overwrite:
+            return
+        for part, fingerprint in planned.items():
+            if manifest["made_from"].get(part, fingerprint) != fingerprint:
+                raise UserError(
+                    f"{self.folder} holds a finished model, and the inputs or settings of its {part} have "
+                    "changed. Choose another run.dir, or replace it with run.overwrite=true."
+                )
+
+    def finished(self, stage: Stage, job: str) -> dict[str, Any]:
+        manifest = stage.manifest()
+        if manifest is None:
+            raise UserError(f"{stage.folder} is missing or unfinished. Run `afnplus {job}` on this run.dir first.")
+        return manifest
+
+    def shards(self) -> dict[str, list[Shard]]:
+        listed = self.finished(self.prepared, "prepare")["shards"]
+        return {split: [Shard(**shard) for shard in shards] for split, shards in listed.items()}

@@ -1,0 +1,45 @@
+"""A folder of results that knows what it was made from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from upath import UPath
+
+from pipeline.storage import check_format, read_json, remove, write_json
+
+FORMAT_VERSION = 1
+# The underscore makes Parquet readers pass over them.
+STARTED, MANIFEST = "_started.json", "_manifest.json"
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: UPath
+
+    def manifest(self) -> dict[str, Any] | None:
+        """None until the stage has finished."""
+        path = self.folder / MANIFEST
+        if not path.exists():
+            return None
+        manifest = read_json(path)
+        check_format(manifest, FORMAT_VERSION, path)
+        return manifest
+
+    def started_as(self) -> str | None:
+        """The fingerprint of the inputs and settings that the folder's content comes from."""
+        path = self.folder / STARTED
+        return read_json(path)["fingerprint"] if path.exists() else None
+
+    def is_done(self, fingerprint: str) -> bool:
+        manifest = self.manifest()
+        return manifest is not None and manifest["fingerprint"] == fingerprint
+
+    def start_afresh(self, fingerprint: str) -> None:
+        # The manifest goes first, so that a half-deleted folder never passes for a finished one.
+        for path in (self.folder / MANIFEST, self.folder / STARTED, self.folder):
+            remove(path)
+        write_json(self.folder / STARTED, {"fingerprint": fingerprint})
+
+    def finish(self, **content: Any) -> None:
+        manifest = {"format_version": FORMAT_VERSION, "fingerprint": self.started_as(), **content}
+        write_json(self.folder / MANIFEST, manifest)

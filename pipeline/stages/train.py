@@ -1,0 +1,103 @@
+"""Training towers with Ray Train, side by side when there is room."""
+
+import threading
+import uuid
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
+
+import ray
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray.train import RunConfig, ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from pipeline.settings import FitSettings
+from pipeline.stages.placement import place
+from pipeline.stages.run import Run
+from pipeline.stages.terminal import Terminal
+from pipeline.stages.worker import TowerJob, WorkerBackend, run_worker
+from pipeline.storage import remove
+from pipeline.training.progress import Progress
+from pipeline.training.recipe import Recipe
+
+POLL_SECONDS = 0.5
+
+
+def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str], terminal: Terminal) -> None:
+    """Trains the towers named in `fingerprints`, each from its last epoch if it has begun."""
+    prepared = run.finished(run.prepared, "prepare")
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    placement = place(settings.cluster, len(fingerprints), nodes)
+    scaling = ScalingConfig(
+        num_workers=settings.cluster.workers,
+        use_gpu=settings.cluster.gpus,
+        resources_per_worker={"CPU": placement.cpus_per_worker},
+    )
+
+    def start(name: str) -> Future[None]:
+        stage = run.tower(name)
+        if stage.started_as() != fingerprints[name]:
+            stage.start_afresh(fingerprints[name])
+        recipe = Recipe(
+            settings.towers[name], settings.train, settings.seed, settings.cluster.sharding,
+            prepared["table_sizes"], run.shards(),
+        )  # fmt: skip
+        threads = max(placement.cpus_per_worker, 1)
+        return _in_background(TowerJob(recipe, run.prepared.folder, stage.folder, threads, scaling.use_gpu), scaling)
+
+    waiting, running = list(fingerprints), dict[Future[None], str]()
+    with terminal.progress():
+        while waiting or running:
+            while waiting and len(running) < placement.towers_at_once:
+                name = waiting.pop(0)
+                running[start(name)] = name
+            finished, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
+            for future, name in list(running.items()):
+                stage = run.tower(name)
+                stage.folder.fs.invalidate_cache()
+                progress = Progress.read(stage.folder)
+                if future in finished:
+                    future.result()
+                    del running[future]
+                    stage.finish(prepared=prepared["fingerprint"], tower=settings.towers[name])
+                line = _describe(progress, settings.train.epochs, future in finished, terminal.redraws)
+                terminal.update(name, f"{name.ljust(max(map(len, fingerprints)))}  {line}")
+
+
+def _in_background(job: TowerJob, scaling: ScalingConfig) -> Future[None]:
+    """On a daemon thread, which Ctrl-C need not wait for."""
+    future: Future[None] = Future()
+
+    def fit() -> None:
+        try:
+            _fit(job, scaling)
+            future.set_result(None)
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=fit, daemon=True).start()
+    return future
+
+
+def _fit(job: TowerJob, scaling: ScalingConfig) -> None:
+    # Resuming goes by our own record; under a name that it knows, Ray Train would resume by its own.
+    scratch = job.folder / "ray"
+    config = RunConfig(name=f"{job.folder.name}-{uuid.uuid4().hex[:8]}", storage_path=scratch.path, storage_filesystem=PyFileSystem(FSSpecHandler(scratch.fs)))
+    trainer = DataParallelTrainer(
+        partial(run_worker, job), backend_config=WorkerBackend(), scaling_config=scaling, run_config=config
+    )
+    trainer.fit()
+    remove(scratch)
+
+
+def _describe(progress: Progress, epochs: int, is_done: bool, within_epochs: bool) -> str:
+    epoch = progress.running if within_epochs and progress.running else None
+    epoch = epoch or (progress.finished[-1] if progress.finished else None)
+    if epoch is None:
+        return "starting"
+    line = f"epoch {epoch.number:>2}/{epochs}  {epoch.rows_per_second:>9,.0f} rows/s  loss {epoch.loss:.4f}"
+    if progress.finished:
+        line += f"  valid AUC {progress.finished[-1].auc:.4f}"
+    if is_done:
+        line += f"  kept epoch {progress.best.number} ({progress.best.auc:.4f})"
+    return line

@@ -1,0 +1,95 @@
+"""What each Ray Train worker runs: it joins its peers, and trains on a Ray Data stream."""
+
+import ctypes
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import ray.train
+from ray.train.backend import Backend, BackendConfig
+from ray.train.collective import broadcast_from_rank_zero
+from upath import UPath
+
+from pipeline.data import tasks
+from pipeline.data.shards import Piece, Rows, read_piece
+from pipeline.training.recipe import Recipe
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+class _SharedDevices(Backend):
+    # NCCL needs each worker to see its neighbours' GPUs.
+    share_cuda_visible_devices = True
+
+
+class WorkerBackend(BackendConfig):
+    """In place of Ray's TorchConfig, whose rendezvous listens on every interface."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _SharedDevices
+
+
+@dataclass(frozen=True)
+class TowerJob:
+    recipe: Recipe
+    prepared: UPath
+    folder: UPath
+    threads: int
+    gpus: bool
+
+
+def run_worker(job: TowerJob) -> None:
+    # Only workers import these: TorchRec's CUDA build fails on a node without a driver, such as a head.
+    import torch
+    import torch.distributed as dist
+    from ray.train.torch import get_device
+
+    from pipeline.training.loop import TowerLoop
+
+    torch.set_num_threads(job.threads)
+    torch.set_flush_denormal(True)
+    _keep_freed_memory()
+    device = get_device() if job.gpus else torch.device("cpu")
+    if job.gpus:
+        torch.cuda.set_device(device)
+    _join_peers("nccl" if job.gpus else "gloo")
+    TowerLoop(job.recipe, partial(_stream, job.prepared), job.folder, device).run()
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def _stream(prepared: UPath, pieces: Sequence[Piece]) -> Iterator[Rows]:
+    if pieces:
+        stream = tasks.dataset(pieces, lambda piece: [read_piece(prepared, piece).to_table()], background=True)
+        yield from map(Rows.from_table, tasks.blocks(stream))
+
+
+def _join_peers(backend: str) -> None:
+    """Meets at a port on the first worker's Ray address, which for embedded Ray is loopback."""
+    import torch.distributed as dist
+
+    context = ray.train.get_context()
+    rank, workers = context.get_world_rank(), context.get_world_size()
+    # TorchRec reads its place among the nodes from these.
+    os.environ["LOCAL_RANK"] = str(context.get_local_rank())
+    os.environ["LOCAL_WORLD_SIZE"] = str(context.get_local_world_size())
+    address, descriptor = None, None
+    if rank == 0:
+        host = ray.util.get_node_ip_address()
+        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        address, descriptor = listener.getsockname()[:2], listener.detach()
+    host, port = broadcast_from_rank_zero(address)
+    store = dist.TCPStore(host, port, workers, is_master=rank == 0, master_listen_fd=descriptor)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=workers)
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc hands each step's large buffers back, and the next step faults them in again."""
+    with suppress(AttributeError):
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**25)

@@ -1,0 +1,1 @@
+"""Training one tower on sharded tables, with TorchRec and torch.distributed."""

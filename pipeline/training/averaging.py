@@ -1,0 +1,49 @@
+"""A running average of the weights, which is what gets validated and exported."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from torch import Tensor
+
+# Step t weighs about t ** (POWER - 1), so the average spans the same last share of a run of any length.
+POWER = 6
+# An update reads whole tables, so updates grow rarer as the span grows: one for each 1% of the run so far.
+UPDATES_PER_RUN = 100
+# Bounds the extra memory that an update or a swap takes.
+CHUNK_ELEMENTS = 2**24
+
+
+class WeightAverage:
+    """Kept in host memory, so that it takes no room from tables on a GPU."""
+
+    def __init__(self, weights: Sequence[Tensor], step: int) -> None:
+        """Starts from the weights as they are now, counted as the average of `step` steps."""
+        self._live = [
+            chunk
+            for tensor in weights
+            if tensor.numel()
+            for chunk in tensor.detach().split(max(CHUNK_ELEMENTS // tensor[0].numel(), 1))
+        ]
+        self._average = [chunk.to("cpu", copy=True) for chunk in self._live]
+        self._step = step
+
+    def after_step(self, step: int) -> None:
+        if step - self._step >= step // UPDATES_PER_RUN:
+            self.update(step)
+
+    def update(self, step: int) -> None:
+        for average, live in zip(self._average, self._live, strict=True):
+            average.lerp_(live.cpu(), 1 - (self._step / step) ** POWER)
+        self._step = step
+
+    @contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        self._swap()
+        yield
+        self._swap()
+
+    def _swap(self) -> None:
+        for index, live in enumerate(self._live):
+            held = live.to("cpu", copy=True)
+            live.copy_(self._average[index])
+            self._average[index] = held

@@ -1,0 +1,48 @@
+"""Sharded checkpoints. Each worker writes its own shards, and any number of workers can read them.
+
+This module needs torch alone, so that a driver without TorchRec can export a model.
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch import Tensor
+from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
+from upath import UPath
+
+from pipeline.models.tower import Tower
+
+
+def table_name(field: int) -> str:
+    """Column names can hold anything, so tables go by position."""
+    return f"field{field}"
+
+
+def table_key(field: int) -> str:
+    return f"embedding_bags.{table_name(field)}.weight"
+
+
+def table_width(tower: Tower) -> int:
+    """Fused tables need a multiple of four columns."""
+    return -(-tower.embedding_dim // 4) * 4
+
+
+def save(state: dict[str, Any], folder: UPath) -> None:
+    dcp.save(state, storage_writer=FsspecWriter(str(folder), sync_files=False))
+
+
+def load(state: dict[str, Any], folder: UPath) -> None:
+    """Fills the tensors of `state` in place."""
+    dcp.load(state, storage_reader=FsspecReader(str(folder)), no_dist=not dist.is_initialized())
+
+
+def read_tower(folder: UPath, tower: Tower) -> None:
+    load({"tower": tower.state_dict()}, folder)
+
+
+def read_table(folder: UPath, tower: Tower, field: int, rows: int) -> Tensor:
+    table = torch.empty(rows, table_width(tower))
+    load({"tables": {table_key(field): table}}, folder)
+    return table[:, : tower.embedding_dim]

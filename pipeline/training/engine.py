@@ -1,0 +1,92 @@
+"""One worker's share of a sharded tower: steps, scores and state. Every method is collective."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torchrec.distributed import TrainPipelineSparseDist
+
+from pipeline.data.shards import Rows
+from pipeline.training.batches import collate
+from pipeline.training.network import Network
+from pipeline.training.recipe import Recipe
+from pipeline.training.sharding import local_shards, shard
+
+
+class Engine:
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        self.device = device
+        self.network = Network(recipe, device, dist.get_world_size())
+        self.tower = self.network.head.tower
+        self._sharded = shard(self.network, recipe, device)
+        self._adam = torch.optim.Adam(self.tower.parameters(), recipe.train.learning_rate, fused=True)
+        self._create_adam_state()
+        self._pipeline = TrainPipelineSparseDist(self._sharded, self._adam, device)
+
+    def train(self, batches: Iterable[Rows], size: int) -> Iterator[Tensor]:
+        """Takes a step per batch, and yields its summed logloss. `size` bounds every worker's batches."""
+        self._sharded.train()
+        yield from self._run(batches, size)
+
+    @torch.no_grad()
+    def score(self, batches: Iterable[Rows], size: int) -> Iterator[Tensor]:
+        self._sharded.eval()
+        yield from self._run(batches, size)
+
+    def estimate_statistics(self, batches: Sequence[Rows], size: int) -> None:
+        """Sets BatchNorm's statistics afresh, the same on all workers.
+
+        The running ones belong to unaveraged weights with dropout on, and differ from worker to worker.
+        """
+        head = self.network.head
+        buffers = [buffer for norm in head.norms for buffer in (norm.running_mean, norm.running_var)]
+        statistics = [buffer for buffer in buffers if buffer is not None]
+        sizes = [len(statistic) for statistic in statistics]
+        totals = torch.zeros(sum(sizes) + 1, dtype=torch.float64, device=self.device)
+        for norm in head.norms:
+            norm.momentum = 1.0
+        head.estimates_statistics = True
+        for rows, _ in zip(batches, self.score(batches, size), strict=True):
+            if len(rows) > 1:
+                totals += len(rows) * torch.cat([*statistics, totals.new_ones(1)])
+        head.estimates_statistics = False
+        dist.all_reduce(totals)
+        if totals[-1] > 0:
+            for statistic, total in zip(statistics, totals[:-1].split(sizes), strict=True):
+                statistic.copy_(total / totals[-1])
+
+    def local_weights(self) -> list[Tensor]:
+        return [*self.tower.parameters(), *(weights for _, _, weights in local_shards(self.network))]
+
+    def weights(self) -> dict[str, Any]:
+        """Views of the live tensors, as is `state`: loading into them loads the model."""
+        return {"tower": self.tower.state_dict(), "tables": self.network.tables.state_dict()}
+
+    def state(self) -> dict[str, Any]:
+        return {
+            **self.weights(),
+            "adam": {name: self._adam.state[weights] for name, weights in self.tower.named_parameters()},
+            "adagrad": self._sharded.fused_optimizer.state_dict()["state"],
+        }
+
+    def _run(self, batches: Iterable[Rows], size: int) -> Iterator[Tensor]:
+        collated = (collate(rows, size) for rows in batches)
+        if self.device.type == "cuda":
+            collated = (batch.pin_memory() for batch in collated)
+        while True:
+            try:
+                output = self._pipeline.progress(collated)
+            except StopIteration:
+                return
+            yield output
+
+    def _create_adam_state(self) -> None:
+        """Adam has no state to load a checkpoint into until it has stepped. Zero gradients move nothing."""
+        for weights in self.tower.parameters():
+            weights.grad = torch.zeros_like(weights)
+        self._adam.step()
+        self._adam.zero_grad()
+        for state in self._adam.state.values():
+            state["step"].zero_()
