@@ -61,8 +61,7 @@ class Model:
         # Each tower's tables are stacked, so that a batch is one look-up.
         self._offsets = np.cumsum([0, *(len(field.counts) for field in self.encoder.fields)])
         self._towers = {
-            name: self._load_tower(folder / "towers" / name, settings)
-            for name, settings in manifest["towers"].items()
+            name: self._load_tower(folder / "towers" / name, settings) for name, settings in manifest["towers"].items()
         }
 
     @property

@@ -28,7 +28,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(gt=0, lt=0.5)]
 # A tab is hard to type in a shell, so `\t` stands for it.
 Delimiter = Annotated[
-    str, Field(pattern=r'^[\t -!#-~]$'), BeforeValidator(lambda text: "\t" if text == r"\t" else text)
+    str, Field(pattern=r"^[\t -!#-~]$"), BeforeValidator(lambda text: "\t" if text == r"\t" else text)
 ]
 
 

@@ -42,10 +42,10 @@ def read_parquet(path: UPath, columns: list[str] | None = None) -> pa.Table:
         return pq.ParquetFile(stream).read(columns, use_threads=False)
 
 
-def write_parquet(path: UPath, table: pa.Table) -> None:
+def write_parquet(path: UPath, table: pa.Table, **options: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as stream:
-        pq.write_table(table, stream, use_dictionary=False)
+        pq.write_table(table, stream, use_dictionary=False, **options)
 
 
 def move(source: UPath, target: UPath) -> None:
@@ -60,6 +60,4 @@ def remove(path: UPath) -> None:
 def check_format(document: dict[str, Any], supported: int, path: UPath) -> None:
     version = document.get("format_version")
     if version != supported:
-        raise UserError(
-            f"{path} has format version {version}, and this release of afnplus reads version {supported}."
-        )
+        raise UserError(f"{path} has format version {version}, and this release of afnplus reads version {supported}.")

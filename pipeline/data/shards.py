@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from upath import UPath
 
-from pipeline.storage import read_parquet
+from pipeline.storage import read_parquet, write_parquet
 
 
 @dataclass(frozen=True)
@@ -110,14 +110,19 @@ def training_pieces(shards: Sequence[Shard], seed: int, epoch: int, rank: int, w
     return pieces
 
 
-def scoring_rounds(
-    split: str, shards: Sequence[Shard], rank: int, workers: int
-) -> Iterator[tuple[Piece | None, int]]:
+def scoring_rounds(split: str, shards: Sequence[Shard], rank: int, workers: int) -> Iterator[tuple[Piece | None, int]]:
     """Whole shards, one per worker and round: this worker's, if any, and the round's largest size."""
     by_size = sorted(shards, key=lambda shard: -shard.rows)
     for start in range(0, len(by_size), workers):
         dealt = by_size[start : start + workers]
         yield Piece(split, dealt[rank].name, 0, dealt[rank].rows) if rank < len(dealt) else None, dealt[0].rows
+
+
+def write_shard(folder: UPath, rows: Rows, row_group_size: int | None = None) -> Shard:
+    # Named by content, so a retried task replaces its own file.
+    shard = Shard(f"part-{rows.row.min():016x}.parquet", len(rows))
+    write_parquet(folder / shard.name, rows.to_table(), row_group_size=row_group_size, write_statistics=False)
+    return shard
 
 
 def read_piece(folder: UPath, piece: Piece) -> Rows:

@@ -13,7 +13,6 @@ from ray.data.block import BlockMetadata
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-BLOCK_BYTES = 2**26
 # Background tasks that run at once for one stream.
 READERS = 1
 
@@ -37,16 +36,13 @@ def dataset(items: Sequence[Item], tables: Callable[[Item], Iterable[pa.Table]],
     source = _Items([partial(tables, item) for item in items])
     stream = ray.data.read_datasource(source, override_num_blocks=len(items), **options)
     stream.context.enable_progress_bars = False
-    stream.context.target_max_block_size = BLOCK_BYTES
-    execution = stream.context.execution_options
-    execution.preserve_order = True
-    if background:
-        execution.resource_limits = execution.resource_limits.copy(object_store_memory=4 * BLOCK_BYTES)
+    stream.context.execution_options.preserve_order = True
     return stream
 
 
 def blocks(stream: Dataset) -> Iterator[pa.Table]:
-    yield from stream.iter_batches(batch_size=None, batch_format="pyarrow")
+    # A task that yields nothing still sends a block, with no columns.
+    yield from filter(len, stream.iter_batches(batch_size=None, batch_format="pyarrow"))
 
 
 def results(items: Sequence[Item], function: Callable[[Item], Iterable[Result]]) -> Iterator[Result]:

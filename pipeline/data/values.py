@@ -87,9 +87,7 @@ class Cells:
         if not is_label.all():
             value = self._values[int(is_label.argmin())].as_py()
             found = "an empty cell" if value is None else repr(value)[:60]
-            raise UserError(
-                f"Label column {self.name!r} holds {found}; labels are 0/1, -1/1, true/false or yes/no."
-            )
+            raise UserError(f"Label column {self.name!r} holds {found}; labels are 0/1, -1/1, true/false or yes/no.")
         return numbers.astype(np.int8)[self._positions]
 
 

@@ -64,7 +64,6 @@ def _require_replaceable(output: Stage, overwrite: bool) -> None:
 
 def _score(part: Part, model: UPath, version: str, keep: list[str], folder: UPath) -> Iterator[int]:
     loaded = _load(model, version)
-    yield 0
     for rows, table in part.blocks(list(dict.fromkeys([*loaded.columns, *keep]))):
         with blaming(part.file.path):
             probabilities = loaded.predict(table)

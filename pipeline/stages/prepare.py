@@ -1,30 +1,28 @@
 """Raw files to encoders and shuffled, sharded Parquet. Two passes: one to fit, one to encode."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import asdict
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import ray
 from upath import UPath
 
-from pipeline.data import synthetic, tasks
+from pipeline.data import shuffle, synthetic, tasks
 from pipeline.data.encoders import Encoder
 from pipeline.data.files import Part, blaming
 from pipeline.data.profile import Profile, profile_block
 from pipeline.data.schema import check_labels, fit_encoder, needing_recount
-from pipeline.data.shards import Rows
+from pipeline.data.shards import Rows, Shard, write_shard
 from pipeline.data.sources import Sources
-from pipeline.data.splits import HELD_OUT, SPLITS, SplitRule, shuffled_order
+from pipeline.data.splits import SPLITS, SplitRule
 from pipeline.data.values import Cells
 from pipeline.errors import UserError
 from pipeline.settings import DataSettings
 from pipeline.stages.stage import Stage
-from pipeline.storage import write_parquet
+from pipeline.storage import remove, write_parquet
 
-SHARD_BYTES = 2**25
+# Rows times fields: about 30 MB.
+SHARD_CELLS = 2**22
 
 Work = tuple[Part, SplitRule]
 
@@ -54,26 +52,20 @@ def prepare(stage: Stage, sources: Sources, data: DataSettings, fingerprint: str
 
     stage.start_afresh(fingerprint)
     encoder.save(stage.folder / "encoders")
-    # An id, a count and at most one value for each field.
-    shard_count = -(-profile.rows("train") * len(encoder.fields) * 10 // SHARD_BYTES)
-    encode = partial(_encode, encoder=ray.put(encoder), data=data, folder=stage.folder)
-    write = partial(_write_shuffled, seed=data.seed, folder=stage.folder)
-    shuffled = tasks.dataset(work, encode).repartition(shard_count, shuffle=True)
-    shuffled.map_batches(write, batch_size=None, batch_format="pyarrow").materialize()
-
-    splits = {split: {"rows": profile.rows(split), "clicks": profile.clicks(split)} for split in SPLITS}
+    shards = _write_shards(work, encoder, data, stage.folder)
+    if any(sum(shard.rows for shard in shards[split]) != profile.rows(split) for split in SPLITS):
+        raise UserError("The input files changed while they were being read.")
     stage.finish(
         schema=schema,
-        splits=splits,
+        splits={split: {"rows": profile.rows(split), "clicks": profile.clicks(split)} for split in SPLITS},
         table_sizes=[len(field.counts) for field in encoder.fields],
-        shards={split: _list_shards(stage.folder / split, profile.rows(split)) for split in SPLITS},
+        shards={split: list(map(asdict, shards[split])) for split in SPLITS},
     )
 
 
 def _profile(work: Sequence[Work], columns: Sequence[str], data: DataSettings) -> Profile:
     def of_blocks(item: Work) -> Iterator[Profile]:
         part, rule = item
-        yield Profile()
         for rows, table in part.blocks([data.label_column, *columns]):
             with blaming(part.file.path):
                 yield profile_block(rows, table, rule, data)
@@ -84,48 +76,35 @@ def _profile(work: Sequence[Work], columns: Sequence[str], data: DataSettings) -
     return total
 
 
-def _encode(item: Work, encoder: "ray.ObjectRef[Encoder]", data: DataSettings, folder: UPath) -> Iterator[pa.Table]:
-    """Writes the held-out rows, which need no shuffle, and passes the training rows on."""
-    (part, rule), fitted = item, ray.get(encoder)
-    for rows, table in part.blocks([data.label_column, *fitted.columns]):
+def _write_shards(work: Sequence[Work], encoder: Encoder, data: DataSettings, folder: UPath) -> dict[str, list[Shard]]:
+    shared, spills = ray.put(encoder), folder / "_spills"
+
+    def encode(item: Work) -> Iterator[tuple[str, Shard]]:
+        """Held-out rows need no shuffle, and go straight to their shards."""
+        for split, rows in _encoded(*item, ray.get(shared), data.label_column):
+            yield (
+                split,
+                shuffle.spill(spills, rows, data.seed) if split == "train" else write_shard(folder / split, rows),
+            )
+
+    def gather(chunks: list[shuffle.Chunk]) -> Iterator[Shard]:
+        yield write_shard(folder / "train", shuffle.gather(spills, chunks, data.seed))
+
+    shards: dict[str, list[Shard]] = {split: [] for split in SPLITS}
+    for split, shard in tasks.results(work, encode):
+        shards[split].append(shard)
+    dealt = shuffle.deal(shards["train"], SHARD_CELLS // len(encoder.fields), data.seed)
+    shards["train"] = list(tasks.results(dealt, gather))
+    remove(spills)
+    return shards
+
+
+def _encoded(part: Part, rule: SplitRule, encoder: Encoder, label: str) -> Iterator[tuple[str, Rows]]:
+    for rows, table in part.blocks([label, *encoder.columns]):
         with blaming(part.file.path):
-            ids, values = fitted.encode(table)
-            labels = Cells(data.label_column, table[data.label_column]).labels().clip(min=0)
-        counts = np.column_stack([field.counts[ids[:, index]] for index, field in enumerate(fitted.fields)])
+            ids, values = encoder.encode(table)
+            labels = Cells(label, table[label]).labels().clip(min=0)
+        counts = np.column_stack([field.counts[ids[:, index]] for index, field in enumerate(encoder.fields)])
         log_counts = np.log(counts.clip(min=1), dtype=np.float32).astype(np.float16)
-        encoded, masks = Rows(rows, labels, ids, log_counts, values), rule.masks(rows)
-        for split in HELD_OUT:
-            _write_shard(folder / split, encoded[masks[split]])
-        if len(training := np.flatnonzero(masks["train"])):
-            # Each shard gets a slice of every block, so the slices must be random samples of it.
-            yield encoded[training[shuffled_order(rows[training], data.seed)]].to_table()
-
-
-def _write_shuffled(table: pa.Table, seed: int, folder: UPath) -> pa.Table:
-    if len(table):
-        rows = Rows.from_table(table)
-        _write_shard(folder / "train", rows[shuffled_order(rows.row, seed + 1)])
-    return pa.table({"rows": [len(table)]})
-
-
-def _write_shard(folder: UPath, rows: Rows) -> None:
-    # Named by content, so a retried task replaces its own file.
-    if len(rows):
-        write_parquet(folder / f"part-{rows.row.min():016x}.parquet", rows.to_table())
-
-
-def _list_shards(folder: UPath, expected_rows: int) -> list[dict[str, str | int]]:
-    def count(path: UPath) -> int:
-        with path.open("rb") as stream:
-            return pq.read_metadata(stream).num_rows
-
-    folder.fs.invalidate_cache()
-    paths = sorted(folder.glob("*.parquet"))
-    with ThreadPoolExecutor() as pool:
-        counts = list(pool.map(count, paths))
-    if sum(counts) != expected_rows:
-        raise UserError(
-            f"{folder} holds {sum(counts):,} rows of the {expected_rows:,} that were read. "
-            "The input must not change during a run, and every node must share run.dir."
-        )
-    return [{"name": path.name, "rows": rows} for path, rows in zip(paths, counts, strict=True)]
+        encoded = Rows(rows, labels, ids, log_counts, values)
+        yield from ((split, encoded[mask]) for split, mask in rule.masks(rows).items() if mask.any())

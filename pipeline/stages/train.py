@@ -5,11 +5,12 @@ import uuid
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
+from typing import Any
 
 import ray
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train import RunConfig, ScalingConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer, DatasetsCallback, PlacementGroupCleanerCallback
 
 from pipeline.settings import FitSettings
 from pipeline.stages.placement import place
@@ -21,6 +22,18 @@ from pipeline.training.progress import Progress
 from pipeline.training.recipe import Recipe
 
 POLL_SECONDS = 0.5
+
+
+class LeanTrainer(DataParallelTrainer):
+    """Without two helper processes, each of which costs seconds to start.
+
+    Workers read their own data, so they need no dataset manager. The placement group ends with this
+    job, so it needs no cleaner; without a dashboard, the cleaner also stalls each tower's end for 12 s.
+    """
+
+    def _create_default_callbacks(self) -> list[Any]:
+        unneeded = DatasetsCallback | PlacementGroupCleanerCallback
+        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unneeded)]
 
 
 def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str], terminal: Terminal) -> None:
@@ -82,8 +95,12 @@ def _in_background(job: TowerJob, scaling: ScalingConfig) -> Future[None]:
 def _fit(job: TowerJob, scaling: ScalingConfig) -> None:
     # Resuming goes by our own record; under a name that it knows, Ray Train would resume by its own.
     scratch = job.folder / "ray"
-    config = RunConfig(name=f"{job.folder.name}-{uuid.uuid4().hex[:8]}", storage_path=scratch.path, storage_filesystem=PyFileSystem(FSSpecHandler(scratch.fs)))
-    trainer = DataParallelTrainer(
+    config = RunConfig(
+        name=f"{job.folder.name}-{uuid.uuid4().hex[:8]}",
+        storage_path=scratch.path,
+        storage_filesystem=PyFileSystem(FSSpecHandler(scratch.fs)),
+    )
+    trainer = LeanTrainer(
         partial(run_worker, job), backend_config=WorkerBackend(), scaling_config=scaling, run_config=config
     )
     trainer.fit()

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import socket
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,8 +12,7 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from upath import UPath
 
-from pipeline.data import tasks
-from pipeline.data.shards import Piece, Rows, read_piece
+from pipeline.data.stream import stream_rows
 from pipeline.training.recipe import Recipe
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -57,15 +55,10 @@ def run_worker(job: TowerJob) -> None:
     if job.gpus:
         torch.cuda.set_device(device)
     _join_peers("nccl" if job.gpus else "gloo")
-    TowerLoop(job.recipe, partial(_stream, job.prepared), job.folder, device).run()
+    source = partial(stream_rows, job.prepared, len(job.recipe.table_sizes))
+    TowerLoop(job.recipe, source, job.folder, device).run()
     dist.barrier()
     dist.destroy_process_group()
-
-
-def _stream(prepared: UPath, pieces: Sequence[Piece]) -> Iterator[Rows]:
-    if pieces:
-        stream = tasks.dataset(pieces, lambda piece: [read_piece(prepared, piece).to_table()], background=True)
-        yield from map(Rows.from_table, tasks.blocks(stream))
 
 
 def _join_peers(backend: str) -> None:
