@@ -3,7 +3,7 @@
 import runpy
 import sys
 
-from pipeline.errors import did_you_mean
+from pipeline.errors import UserError, did_you_mean
 
 JOBS = {
     "fit": "prepare, train, combine and evaluate: from raw logs to an exported model",
@@ -36,4 +36,5 @@ def main() -> None:
     elif job in JOBS:
         runpy.run_module(f"jobs.{job}", run_name="__main__")
     else:
-        sys.exit(f"afnplus: There is no job {job!r}.{did_you_mean(job, JOBS)} The jobs are {', '.join(JOBS)}.")
+        print(f"afnplus: There is no job {job!r}.{did_you_mean(job, JOBS)} See afnplus --help.", file=sys.stderr)
+        sys.exit(UserError.EXIT_CODE)

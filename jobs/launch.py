@@ -11,13 +11,13 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from pipeline.errors import did_you_mean, user_error_in
+from pipeline.errors import UserError, did_you_mean, user_error_in
 from pipeline.settings import FitSettings, SettingsT, validate
 
 if TYPE_CHECKING:
     from pipeline.stages.fit import Fit
 
-USER_ERROR, INTERRUPTED = 2, 130
+INTERRUPTED = 130
 
 
 def launch(job: str, kind: type[SettingsT], action: Callable[[SettingsT], None]) -> None:
@@ -48,7 +48,7 @@ def _plain_failures() -> Iterator[None]:
             raise
         print(f"afnplus: {message}", file=sys.stderr)
         sys.stdout.flush()
-        os._exit(USER_ERROR)
+        os._exit(UserError.EXIT_CODE)
 
 
 def launch_stage(job: str, action: Callable[["Fit"], None]) -> None:

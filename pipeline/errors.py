@@ -7,6 +7,8 @@ from difflib import get_close_matches
 class UserError(Exception):
     """A mistake in settings or input. Its message is shown alone, without a traceback."""
 
+    EXIT_CODE = 2
+
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the nearest known name; or nothing."""

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
+from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 from upath import UPath
@@ -56,13 +57,17 @@ class Model:
 
     def __init__(self, folder: UPath) -> None:
         manifest = read_manifest(folder)
-        self.encoder = Encoder.load(folder / "encoders")
         self.combiner = Combiner(**manifest["combiner"])
-        # Each tower's tables are stacked, so that a batch is one look-up.
-        self._offsets = np.cumsum([0, *(len(field.counts) for field in self.encoder.fields)])
-        self._towers = {
-            name: self._load_tower(folder / "towers" / name, settings) for name, settings in manifest["towers"].items()
-        }
+        try:
+            self.encoder = Encoder.load(folder / "encoders")
+            # Each tower's tables are stacked, so that a batch is one look-up.
+            self._offsets = np.cumsum([0, *(len(field.counts) for field in self.encoder.fields)])
+            self._towers = {
+                name: self._load_tower(folder / "towers" / name, settings)
+                for name, settings in manifest["towers"].items()
+            }
+        except (FileNotFoundError, SafetensorError) as error:
+            raise UserError(f"The model in {folder} is incomplete or damaged: {error}") from error
 
     @property
     def columns(self) -> list[str]:

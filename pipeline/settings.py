@@ -14,7 +14,9 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     create_model,
+    field_validator,
     model_validator,
 )
 
@@ -34,6 +36,16 @@ Delimiter = Annotated[
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _keep_truth_from_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        """pydantic would take true for 1; as text, only a flag accepts it."""
+        return (
+            str(value)
+            if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not Any
+            else value
+        )
 
 
 class SyntheticSettings(Section):

@@ -12,14 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from pyarrow import csv
 from upath import UPath
 
+from pipeline.data import delimited
 from pipeline.errors import UserError, did_you_mean
 from pipeline.storage import locate
 
 BLOCK_ROWS = 2**17
-CSV_BLOCK_BYTES = 2**24
 # Parquet row groups are gathered into tasks of about this many rows.
 PART_ROWS = 2**20
 # A row's number is its file's index above these bits, and its position in the file below.
@@ -39,20 +38,18 @@ class Part:
     row_groups: list[int]
 
     def blocks(self, columns: Sequence[str]) -> Iterator[tuple[NDArray[np.int64], pa.Table]]:
-        """Row numbers and rows. CSV cells stay text: a guessed type could lose part of an id."""
+        """Row numbers and rows."""
         file, row = self.file, self.first_row
+        spellings = [file.columns[name] for name in columns]
         with blaming(file.path), file.path.open("rb") as stream:
             if file.delimiter is None:
-                batches = pq.ParquetFile(stream).iter_batches(BLOCK_ROWS, self.row_groups, list(columns))
+                batches = pq.ParquetFile(stream).iter_batches(BLOCK_ROWS, self.row_groups, spellings)
             else:
-                as_text = dict.fromkeys(file.columns.values(), pa.string())
-                options = csv.ConvertOptions(column_types=as_text, strings_can_be_null=True, null_values=[""])
-                batches = _open_csv(file.path, stream, file.delimiter, CSV_BLOCK_BYTES, options)
-            for batch in batches:
-                table = pa.table({name: batch[file.columns[name]] for name in columns})
-                if batch.num_rows:
-                    yield np.arange(row, row + batch.num_rows), table
-                row += batch.num_rows
+                text = _decompressed(file.path, stream)
+                batches = delimited.read_batches(text, file.delimiter, list(file.columns.values()))
+            for batch in filter(len, batches):
+                yield np.arange(row, row + len(batch)), pa.table(batch.select(spellings).rename_columns(columns))
+                row += len(batch)
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ class RawFile:
         sentence = f" Its columns are {shown}{', ...' if len(self.columns) > 8 else ''}."
         if self.delimiter is None:
             return sentence
-        return f"{sentence} The first line must be the header, with {self.delimiter!r} between names."
+        return f"{sentence} The first line must be the header, split by {self.delimiter!r} (data.delimiter)."
 
 
 def find_files(location: str, setting: str, delimiter: str | None = None) -> list[RawFile]:
@@ -131,7 +128,7 @@ def _inspect(path: UPath, version: str, delimiter: str | None) -> RawFile:
             header = parquet.schema_arrow.names
             sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
         elif delimiter := delimiter or DELIMITERS.get(suffix):
-            header = _open_csv(path, stream, delimiter, 2**20, None).schema.names
+            header = delimited.read_header(_decompressed(path, stream), delimiter)
         else:
             raise UserError(
                 "The file is not named .parquet, .csv or .tsv. Leave it out with a glob or, "
@@ -145,15 +142,8 @@ def _inspect(path: UPath, version: str, delimiter: str | None) -> RawFile:
     return RawFile(path, version, delimiter, {name.strip(): name for name in named}, sizes)
 
 
-def _open_csv(
-    path: UPath, stream: IO[bytes], delimiter: str, block_bytes: int, options: csv.ConvertOptions | None
-) -> csv.CSVStreamingReader:
-    return csv.open_csv(
-        pa.input_stream(stream, compression=COMPRESSIONS.get(path.suffix.lower())),
-        csv.ReadOptions(block_size=block_bytes),
-        csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-        options,
-    )
+def _decompressed(path: UPath, stream: IO[bytes]) -> pa.NativeFile:
+    return pa.input_stream(stream, compression=COMPRESSIONS.get(path.suffix.lower()))
 
 
 @contextmanager

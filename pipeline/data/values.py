@@ -23,6 +23,8 @@ def is_supported(kind: pa.DataType) -> bool:
     """Whether a column of this type can be a field."""
     if pa.types.is_dictionary(kind):
         return is_supported(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return is_supported(kind.storage_type)
     return not (pa.types.is_nested(kind) or pa.types.is_temporal(kind))
 
 
@@ -36,6 +38,8 @@ class Cells:
             column = column.combine_chunks()
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
+        if isinstance(column, pa.ExtensionArray):
+            column = column.storage
         self.name = name
         self._positions: NDArray | slice = slice(None)
         if pa.types.is_boolean(column.type) or pa.types.is_null(column.type):
@@ -97,10 +101,13 @@ def _floats(values: pa.Array) -> NDArray[np.float64]:
 
 def _as_text(values: pa.Array) -> pa.Array:
     try:
-        text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        text = values.cast(pa.string())
+    except pa.ArrowInvalid:
         # Ids stored as raw bytes.
-        return pa.array([value and value.hex() for value in values.to_pylist()], pa.string())
+        text = pa.array(
+            [value and value.decode(errors="backslashreplace") for value in values.to_pylist()], pa.string()
+        )
+    text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.is_in(text, MISSING_TEXT), None, text)
 
 

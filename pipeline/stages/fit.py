@@ -116,7 +116,7 @@ class Fit:
     @cached_property
     def _data_fingerprint(self) -> str:
         # The files stand for their locations, which can be spelled in many ways.
-        settings = self.settings.data.model_dump(exclude={"root", "train", "valid", "test"})
+        settings = self.settings.data.model_dump(exclude={"root", "train", "valid", "test", "paper_neurons"})
         return fingerprint(settings, self._sources and self._sources.versions())
 
     def _tower_fingerprints(self, data: str) -> dict[str, str]:

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import lru_cache, partial
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.data.encoders import Encoder
@@ -13,11 +15,12 @@ from pipeline.errors import UserError
 from pipeline.exported import Model, read_manifest
 from pipeline.settings import PredictSettings
 from pipeline.stages.cluster import Cluster
-from pipeline.stages.stage import Stage
+from pipeline.stages.stage import MANIFEST, STARTED, Stage
 from pipeline.stages.terminal import Terminal, shown
 from pipeline.storage import fingerprint, locate, move, remove, write_parquet
 
 PROBABILITY = "probability"
+SCORES, STAGING, LOGS = "scores-", "_partial", "_logs"
 
 
 def predict(settings: PredictSettings) -> None:
@@ -34,31 +37,35 @@ def predict(settings: PredictSettings) -> None:
     planned = fingerprint(manifest, [(str(file.path), file.version) for file in files], keep, settings.delimiter)
     if not output.is_done(planned):
         _require_replaceable(output, settings.overwrite)
-        # Scored beside the output, so that bad input leaves earlier scores as they were.
-        staging = Stage(output.folder.with_name(f".{output.folder.name}.partial"))
-        staging.start_afresh(planned)
-        with closing(Cluster(settings.cluster, staging.folder / "_logs")) as cluster:
+        # Staged, so that bad input leaves earlier scores as they were.
+        staging = output.folder / STAGING
+        remove(staging)
+        with closing(Cluster(settings.cluster, output.folder / LOGS)) as cluster:
             cluster.connect()
             from pipeline.data import tasks
 
-            score = partial(_score, model=model, version=planned, keep=keep, folder=staging.folder)
-            staging.finish(rows=sum(tasks.results(split_into_parts(files), score)))
-        remove(output.folder)
-        move(staging.folder, output.folder)
+            score = partial(_score, model=model, version=planned, keep=keep, folder=staging)
+            rows = sum(tasks.results(split_into_parts(files), score))
+        if not rows:
+            _write_scores(staging, 0, pa.table({name: pa.nulls(0) for name in keep}), np.empty(0))
+        output.start_afresh(planned, sparing=(STAGING, LOGS))
+        for path in list(staging.iterdir()):
+            move(path, output.folder / path.name)
+        remove(staging)
+        output.finish(rows=rows)
     written = output.manifest()
     assert written is not None
     Terminal().say(f"{written['rows']:,} rows scored in {shown(output.folder)}")
 
 
 def _require_replaceable(output: Stage, overwrite: bool) -> None:
-    if not output.folder.exists():
-        return
-    if not output.folder.is_dir():
+    if output.folder.is_file():
         raise UserError(f"output={output.folder} is a file; scores go to a folder.")
-    names = [path.name for path in output.folder.iterdir()]
-    if names and (output.started_as() is None or not all(name.startswith(("_", "scores-")) for name in names)):
-        raise UserError(f"output={output.folder} holds files that predict did not write. Choose another folder.")
-    if names and not overwrite:
+    for path in output.entries():
+        is_scores = path.name.startswith(SCORES) and output.started_as() is not None
+        if not is_scores and path.name not in (STAGING, LOGS, STARTED, MANIFEST):
+            raise UserError(f"output holds {path}, which predict did not write. Choose another folder.")
+    if output.manifest() and not overwrite:
         raise UserError(f"output={output.folder} holds other scores. Choose another folder, or add overwrite=true.")
 
 
@@ -67,10 +74,14 @@ def _score(part: Part, model: UPath, version: str, keep: list[str], folder: UPat
     for rows, table in part.blocks(list(dict.fromkeys([*loaded.columns, *keep]))):
         with blaming(part.file.path):
             probabilities = loaded.predict(table)
-        scores = table.select(keep).append_column(PROBABILITY, pa.array(probabilities))
-        # In name order, the files follow the input's rows.
-        write_parquet(folder / f"scores-{rows[0]:016x}.parquet", scores)
+        _write_scores(folder, rows[0], table.select(keep), probabilities)
         yield len(rows)
+
+
+def _write_scores(folder: UPath, first_row: int, kept: pa.Table, probabilities: NDArray) -> None:
+    scores = pa.table([*kept.columns, probabilities], [*kept.column_names, PROBABILITY])
+    # In name order, the files follow the input's rows.
+    write_parquet(folder / f"{SCORES}{first_row:016x}.parquet", scores)
 
 
 @lru_cache(maxsize=1)

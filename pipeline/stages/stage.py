@@ -1,5 +1,6 @@
 """A folder of results that knows what it was made from."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,14 +31,18 @@ class Stage:
         path = self.folder / STARTED
         return read_json(path)["fingerprint"] if path.exists() else None
 
+    def entries(self) -> list[UPath]:
+        return list(self.folder.iterdir()) if self.folder.exists() else []
+
     def is_done(self, fingerprint: str) -> bool:
         manifest = self.manifest()
         return manifest is not None and manifest["fingerprint"] == fingerprint
 
-    def start_afresh(self, fingerprint: str) -> None:
+    def start_afresh(self, fingerprint: str, sparing: Collection[str] = ()) -> None:
         # The manifest goes first, so that a half-deleted folder never passes for a finished one.
-        for path in (self.folder / MANIFEST, self.folder / STARTED, self.folder):
-            remove(path)
+        for path in (self.folder / MANIFEST, self.folder / STARTED, *self.entries()):
+            if path.name not in sparing:
+                remove(path)
         write_json(self.folder / STARTED, {"fingerprint": fingerprint})
 
     def finish(self, **content: Any) -> None:

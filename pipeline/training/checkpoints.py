@@ -3,6 +3,7 @@
 This module needs torch alone, so that a driver without TorchRec can export a model.
 """
 
+import warnings
 from typing import Any
 
 import torch
@@ -35,7 +36,9 @@ def save(state: dict[str, Any], folder: UPath) -> None:
 
 def load(state: dict[str, Any], folder: UPath) -> None:
     """Fills the tensors of `state` in place."""
-    dcp.load(state, storage_reader=FsspecReader(str(folder)), no_dist=not dist.is_initialized())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        dcp.load(state, storage_reader=FsspecReader(str(folder)), no_dist=not dist.is_initialized())
 
 
 def read_tower(folder: UPath, tower: Tower) -> None:

@@ -1,0 +1,25 @@
+"""Running a job as a user would, and naming the machine."""
+
+import os
+import subprocess
+import sys
+import time
+
+import torch
+
+from pipeline.models.products import has_bf16
+
+
+def run_job(job: str, *overrides: str) -> float:
+    """The whole process's seconds."""
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", f"jobs.{job}", *overrides], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def describe_machine() -> str:
+    bf16 = "with" if has_bf16(torch.device("cpu")) else "without"
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {torch.cpu.get_capabilities()['cpu_name']}, "
+        f"{torch.backends.cpu.get_cpu_capability()} {bf16} bf16 instructions, torch {torch.__version__}"
+    )

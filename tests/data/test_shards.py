@@ -1,0 +1,61 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from pipeline.data import shuffle
+from pipeline.data.shards import Rows, Shard, scoring_rounds, training_pieces
+from pipeline.data.splits import SplitRule
+from pipeline.storage import locate
+
+
+def numbered(start, stop, numeric=1):
+    row = np.arange(start, stop)
+    matrix = np.column_stack([row, row + 1, row + 2])
+    counts = (matrix % 100).astype(np.float16)
+    return Rows(row, (row % 2).astype(np.int8), matrix.astype(np.int32), counts, np.float32(matrix[:, :numeric]))
+
+
+@pytest.mark.parametrize("numeric", [0, 2])
+def test_rows_survive_arrow_even_when_sliced(numeric):
+    rows = numbered(0, 10, numeric)
+    np.testing.assert_equal(vars(Rows.from_table(rows.to_table().slice(3, 4))), vars(rows[3:7]))
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3, 7, 200])
+def test_workers_take_each_row_once_in_equal_shares(workers):
+    stored = {"a": numbered(0, 50), "b": numbered(50, 51), "c": numbered(51, 101)}
+    shards = [Shard(name, len(rows)) for name, rows in stored.items()]
+
+    def taken(pieces):
+        return [row for piece in pieces if piece for row in piece.cut(stored[piece.shard]).row.tolist()]
+
+    shares = [taken(training_pieces(shards, 0, 1, rank, workers)) for rank in range(workers)]
+    assert sorted(row for share in shares for row in share) == list(range(101))
+    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+    assert shares != [taken(training_pieces(shards, 0, 2, rank, workers)) for rank in range(workers)]
+
+    rounds = [list(scoring_rounds("valid", shards, rank, workers)) for rank in range(workers)]
+    assert sorted(taken(piece for dealt in rounds for piece, _ in dealt)) == list(range(101))
+    assert len({tuple(largest for _, largest in dealt) for dealt in rounds}) == 1
+
+
+def test_a_split_depends_on_the_row_and_the_seed_alone():
+    rows, rule = np.arange(100_000), SplitRule((0.8, 0.1, 0.1), seed=0)
+    masks = rule.masks(rows)
+    assert (sum(masks.values()) == 1).all()
+    assert [mask.mean() for mask in masks.values()] == pytest.approx([0.8, 0.1, 0.1], abs=0.005)
+    assert (rule.masks(rows[777::3])["test"] == masks["test"][777::3]).all()
+    assert (SplitRule(rule.shares, seed=1).masks(rows)["test"] & masks["test"]).mean() == pytest.approx(0.01, abs=0.002)
+
+
+def test_the_shuffle_mixes_a_sorted_log_and_keeps_every_row(tmp_path):
+    folder, bounds = locate(str(tmp_path)), [0, 1, 5, *range(20_000, 400_001, 20_000)]
+    spills = [shuffle.spill(folder, numbered(*pair), 0) for pair in pairwise(bounds)]
+    shards = [shuffle.gather(folder, chunks, 0) for chunks in shuffle.deal(spills, 100_000, 0)]
+
+    everything = Rows.concatenate(shards)
+    np.testing.assert_equal(vars(everything[np.argsort(everything.row)]), vars(numbered(0, 400_000)))
+    assert [len(shard) for shard in shards] == pytest.approx([100_000] * 4, abs=shuffle.CHUNK_ROWS)
+    for shard in shards:
+        assert len(np.unique(shard.row[:500] // 20_000)) >= 18

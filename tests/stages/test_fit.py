@@ -1,0 +1,111 @@
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+from pipeline import load_model
+from pipeline.errors import UserError
+from tests.support import SMALL_RUN, copy_run, metrics_of, run_stage
+
+
+def held_out(run, split):
+    """The split's raw rows, and their numbers."""
+    rows = pq.read_table(run.prepared.folder / split)["row"].to_numpy()
+    return pq.read_table(run.synthetic.folder).take(rows), rows
+
+
+def test_both_towers_learn_the_planted_crosses_and_the_blend_is_no_worse(fitted):
+    metrics = metrics_of(fitted.folder)
+    assert list(metrics) == ["afn", "dnn", "ensemble"]
+    # Single fields and pairs explain too little for an AUC above 0.75.
+    assert all(result["test"]["auc"] > 0.79 for result in metrics.values())
+    assert metrics["ensemble"]["valid"]["logloss"] <= min(metrics[name]["valid"]["logloss"] for name in ("afn", "dnn"))
+    assert metrics["ensemble"]["valid"]["calibration"] == pytest.approx(1, abs=0.002)
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_the_exported_model_scores_as_the_trained_towers_did(fitted, split):
+    raw, rows = held_out(fitted, split)
+    model = load_model(fitted.model)
+    blended = model.combiner.bias
+    for name, weight in model.combiner.weights.items():
+        trained = pq.read_table(fitted.tower(name).folder / "logits" / split).to_pandas().set_index("row")
+        blended += weight * trained.loc[rows, "logit"].to_numpy()
+
+    probabilities, reported = model.predict(raw), metrics_of(fitted.folder)["ensemble"][split]
+    np.testing.assert_allclose(probabilities, 1 / (1 + np.exp(-blended)), atol=1e-6)
+    assert reported["rows"] == len(raw)
+    assert reported["auc"] == pytest.approx(roc_auc_score(raw["click"], probabilities), abs=1e-5)
+    assert reported["logloss"] == pytest.approx(log_loss(raw["click"], probabilities), abs=1e-5)
+
+
+def test_the_same_seed_gives_the_same_metrics_stage_by_stage(fitted, tmp_path):
+    for job in ("prepare", "train", "combine", "evaluate"):
+        run_stage(job, tmp_path, *SMALL_RUN)
+    assert metrics_of(tmp_path) == metrics_of(fitted.folder)
+
+
+def test_more_workers_than_cpus_train_a_model_that_replaces_the_old_on_request(fitted, tmp_path):
+    folder = copy_run(fitted, tmp_path)
+    overrides = "towers=[dnn]", "cluster.workers=3", "cluster.sharding=row_wise", "seed=1", "run.overwrite=true"
+    run = run_stage("fit", folder, *SMALL_RUN[:2], *overrides)
+
+    metrics, (raw, _) = metrics_of(folder), held_out(run, "test")
+    assert list(metrics) == ["dnn", "ensemble"]
+    assert metrics["dnn"]["test"]["auc"] == pytest.approx(metrics_of(fitted.folder)["dnn"]["test"]["auc"], abs=0.01)
+    exported = log_loss(raw["click"], load_model(run.model).predict(raw))
+    assert exported == pytest.approx(metrics["ensemble"]["test"]["logloss"], abs=1e-5)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_same_command_again_changes_nothing(fitted, tmp_path, capsys):
+    folder = copy_run(fitted, tmp_path)
+    before = snapshot(folder)
+    for job in ("fit", "prepare", "train", "combine", "evaluate"):
+        run_stage(job, folder, *SMALL_RUN, "cluster.workers=2")
+    assert snapshot(folder) == before
+    assert "already finished" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("job", "change"),
+    [("fit", "seed=1"), ("fit", "data.min_count=3"), ("prepare", "data.seed=1"), ("train", "towers.dnn.dropout=0")],
+)
+def test_a_finished_model_is_never_silently_replaced(fitted, tmp_path, job, change):
+    folder = copy_run(fitted, tmp_path)
+    before = snapshot(folder)
+    with pytest.raises(UserError, match=r"run\.overwrite=true"):
+        run_stage(job, folder, *SMALL_RUN, change)
+    assert snapshot(folder) == before
+
+
+def test_a_stage_refuses_missing_or_stale_inputs(fitted, tmp_path):
+    with pytest.raises(UserError, match="afnplus prepare"):
+        run_stage("combine", tmp_path / "empty")
+    folder = copy_run(fitted, tmp_path)
+    run_stage("prepare", folder, *SMALL_RUN, "data.seed=1", "run.overwrite=true")
+    for job in ("combine", "evaluate"):
+        with pytest.raises(UserError, match="prepared again"):
+            run_stage(job, folder, "run.overwrite=true")
+
+
+def recombine(fitted, tmp_path, change):
+    folder = copy_run(fitted, tmp_path)
+    shutil.rmtree(folder / "combiner")
+    for path in (folder / "towers" / "dnn" / "logits" / "valid").iterdir():
+        pq.write_table(change(pq.read_table(path)), path)
+    return run_stage("combine", folder).combiner.manifest()
+
+
+def test_logits_are_matched_by_row(fitted, tmp_path):
+    assert recombine(fitted, tmp_path, lambda table: table.sort_by("logit")) == fitted.combiner.manifest()
+
+
+def test_logits_of_other_rows_are_refused(fitted, tmp_path):
+    with pytest.raises(UserError, match="each prepared row once"):
+        recombine(fitted, tmp_path, lambda table: table.take([0, *range(len(table) - 1)]))

@@ -1,0 +1,72 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyarrow import csv
+
+from pipeline import load_model
+from pipeline.data.synthetic import generate_chunk
+from pipeline.errors import UserError
+from tests.support import run_predict
+
+NEW = generate_chunk("small", 500, 5, 0).drop_columns("click")
+NEW = NEW.append_column("request", pa.array([2**62 + row if row else None for row in range(len(NEW))]))
+
+
+@pytest.fixture
+def predict(fitted, tmp_path):
+    (tmp_path / "in").mkdir()
+
+    def run(*overrides):
+        run_predict(f"model={fitted.model}", f"input={tmp_path / 'in'}", f"output={tmp_path / 'out'}", *overrides)
+        return pq.read_table(tmp_path / "out")
+
+    return run
+
+
+def test_each_row_is_scored_once_with_its_kept_columns(predict, fitted, tmp_path):
+    for index, (start, rows) in enumerate([(0, 1), (1, 0), (1, 499)]):
+        pq.write_table(NEW.slice(start, rows), tmp_path / "in" / f"{index}.parquet")
+    scores = predict("keep=[request,ad]")
+    assert scores.drop_columns("probability") == NEW.select(["request", "ad"])
+    assert scores["probability"].to_numpy() == pytest.approx(load_model(fitted.model).predict(NEW), abs=1e-6)
+
+
+def test_csv_scores_as_parquet_does(predict, fitted, tmp_path):
+    csv.write_csv(NEW, tmp_path / "in" / "new.csv")
+    scores = predict("keep=[request]")
+    assert scores["request"] == NEW["request"].cast(pa.string())
+    assert scores["probability"].to_numpy() == pytest.approx(load_model(fitted.model).predict(NEW), abs=1e-6)
+
+
+def test_no_rows_give_an_empty_table_with_its_columns(predict, tmp_path):
+    pq.write_table(NEW.slice(0, 0), tmp_path / "in" / "new.parquet")
+    assert predict("keep=[request]").to_pydict() == {"request": [], "probability": []}
+
+
+def test_earlier_scores_are_replaced_only_on_request_and_only_by_good_ones(predict, tmp_path):
+    pq.write_table(NEW, tmp_path / "in" / "new.parquet")
+    first = predict()
+    assert predict() == first
+
+    broken = NEW.set_column(NEW.column_names.index("price"), "price", pa.array(["free"] * len(NEW)))
+    pq.write_table(broken, tmp_path / "in" / "new.parquet")
+    with pytest.raises(UserError, match="overwrite=true"):
+        predict()
+    with pytest.raises(UserError, match=r"new\.parquet: Column 'price' is numeric, but holds 'free'"):
+        predict("overwrite=true")
+    assert pq.read_table(tmp_path / "out") == first
+
+    pq.write_table(NEW.slice(0, 7), tmp_path / "in" / "new.parquet")
+    assert len(predict("overwrite=true")) == 7
+
+
+def test_someone_elses_files_are_never_replaced(predict, tmp_path):
+    pq.write_table(NEW, tmp_path / "in" / "new.parquet")
+    with pytest.raises(UserError, match="predict did not write"):
+        predict(f"output={tmp_path / 'in'}", "overwrite=true")
+
+
+def test_a_missing_column_is_named(predict, tmp_path):
+    pq.write_table(NEW.rename_columns({"region": "Region"}), tmp_path / "in" / "new.parquet")
+    with pytest.raises(UserError, match=r"no column 'region'.*Did you mean 'Region'"):
+        predict()

@@ -1,0 +1,36 @@
+import json
+import shutil
+from contextlib import closing
+
+from hydra import compose, initialize_config_module
+from omegaconf import OmegaConf
+
+from pipeline.settings import FitSettings, PredictSettings, validate
+from pipeline.stages.fit import Fit
+from pipeline.stages.predict import predict
+
+SMALL_RUN = ("data.synthetic.rows=30000", "train.epochs=4", "towers.afn.embedding_dim=10")
+
+
+def settings(*overrides, job="fit"):
+    with initialize_config_module("conf", version_base="1.3"):
+        values = OmegaConf.to_container(compose(job, list(overrides)), resolve=True)
+    return validate(PredictSettings if job == "predict" else FitSettings, values)
+
+
+def run_stage(job, folder, *overrides):
+    with closing(Fit(job, settings(f"run.dir={folder}", *overrides))) as fit:
+        getattr(fit, job)()
+    return fit.run
+
+
+def run_predict(*overrides):
+    predict(settings(*overrides, job="predict"))
+
+
+def copy_run(run, folder):
+    return shutil.copytree(run.folder, folder / "run")
+
+
+def metrics_of(folder):
+    return json.loads((folder / "metrics.json").read_text())

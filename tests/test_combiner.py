@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from pipeline.combiner import fit_combiner
+from pipeline.metrics import sigmoid
+
+
+def fit(logits, labels):
+    blocks = np.array_split(np.arange(len(labels)), 3)
+    return fit_combiner(list(logits), lambda: [({k: v[b] for k, v in logits.items()}, labels[b]) for b in blocks])
+
+
+@pytest.mark.parametrize(("weights", "scale"), [([0.7, 0.2], 2), ([0.5], 2), ([1.0, -0.4, 0.3], 1), ([0.01, 0.02], 90)])
+def test_it_finds_logistic_regressions_solution(weights, scale):
+    random = np.random.default_rng(0)
+    inputs = scale * random.standard_normal((50_000, len(weights)))
+    labels = random.random(len(inputs)) < sigmoid(inputs @ weights - 1)
+    reference = LogisticRegression(C=1e9, tol=1e-9).fit(inputs, labels)
+
+    combiner = fit({f"tower{index}": column for index, column in enumerate(inputs.T)}, labels)
+    assert list(combiner.weights.values()) == pytest.approx(reference.coef_[0], abs=1e-3)
+    assert combiner.bias == pytest.approx(reference.intercept_[0], abs=1e-3)
+
+
+def test_identical_towers_that_separate_the_rows_get_equal_and_moderate_weights():
+    logits = np.linspace(-1, 1, 20)
+    weights = fit({"a": logits, "b": logits}, logits > 0).weights
+    assert weights["a"] == pytest.approx(weights["b"])
+    assert 0.5 < weights["a"] < 5

@@ -1,0 +1,67 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from pipeline import load_model
+from pipeline.data.synthetic import generate_chunk
+from pipeline.errors import UserError
+
+ROWS = generate_chunk("small", 5000, 5, 0)
+
+
+@pytest.fixture(scope="module")
+def model(fitted):
+    return load_model(fitted.model)
+
+
+def test_pandas_scores_as_arrow_does_in_row_order(model):
+    order = np.random.default_rng(0).permutation(len(ROWS))
+    frame = ROWS.to_pandas().iloc[order, ::-1].astype({"site": "category", "user": object, "ad": "Int64"})
+    frame.iloc[::2, frame.columns.get_loc("user")] = frame["user"].iloc[::2].astype(str)
+    assert model.predict(frame) == pytest.approx(model.predict(ROWS)[order], abs=1e-6)
+
+
+def test_a_score_does_not_depend_on_its_batch(model):
+    assert model.predict(ROWS.slice(4500, 1)) == pytest.approx(model.predict(ROWS)[4500], abs=1e-6)
+    assert model.predict(ROWS.slice(0, 0)).shape == (0,)
+
+
+def test_extreme_missing_and_unseen_values_give_proper_probabilities(model):
+    numbers = [0.0, -0.0, -1.0, 5e-324, 1e308, -1e308, np.inf, -np.inf, np.nan, None]
+    columns = {name: ["never seen", None] * 5 for name in model.columns} | {"price": numbers, "recency": numbers}
+    probabilities = model.predict(pa.table(columns))
+    assert ((probabilities > 0) & (probabilities < 1)).all()
+
+
+def test_a_missing_column_is_named(model):
+    with pytest.raises(UserError, match="no column 'price'"):
+        model.predict(ROWS.drop_columns("price"))
+
+
+def test_the_folder_holds_no_pickle_and_loads_from_a_url(fitted, model):
+    assert {path.suffix for path in fitted.model.rglob("*") if path.is_file()} == {".json", ".safetensors"}
+    fsspec.filesystem("memory").put(str(fitted.model), "/model", recursive=True)
+    assert (load_model("memory:///model").predict(ROWS) == model.predict(ROWS)).all()
+
+
+def test_scoring_imports_neither_ray_nor_torchrec(fitted):
+    script = "import sys, pipeline; pipeline.load_model(sys.argv[1]); print({'ray', 'torchrec'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script, fitted.model], text=True) == "set()\n"
+
+
+def test_a_later_format_a_damaged_file_and_a_wrong_folder_are_refused(fitted, tmp_path):
+    with pytest.raises(UserError, match=r"Did you mean .*model"):
+        load_model(fitted.folder)
+    folder = shutil.copytree(fitted.model, tmp_path / "model")
+    (folder / "towers" / "afn" / "table-0.safetensors").write_bytes(b"cut short")
+    with pytest.raises(UserError, match="damaged"):
+        load_model(folder)
+    (folder / "manifest.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(UserError, match="format version 99"):
+        load_model(folder)

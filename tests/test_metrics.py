@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+from pipeline import metrics as module
+from pipeline.metrics import Metrics, sigmoid
+
+
+def sample(rows, centre, spread):
+    random = np.random.default_rng(0)
+    logits = (centre + spread * random.standard_normal(rows)).astype(np.float32)
+    return logits, (random.random(rows) < sigmoid(logits)).astype(np.int8)
+
+
+def over_two_workers(logits, labels, blocks):
+    workers = Metrics(), Metrics()
+    for index, block in enumerate(np.array_split(np.arange(len(labels)), blocks)):
+        workers[index % 2].add(logits[block], labels[block])
+    workers[0].merge(workers[1])
+    return workers[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "centre", "spread"),
+    [(101, 0, 2), (100_003, -7.4, 1), (10_007, -1, 1e-6), (10_007, 0, 0), (3_000_017, -7.4, 1)],
+    ids=["few rows", "0.1% clicks", "scores nearly tied", "all tied", "more scores than bins"],
+)
+def test_metrics_match_scikit_learn(rows, centre, spread):
+    logits, labels = sample(rows, centre, spread)
+    predicted = sigmoid(logits)
+    loss = log_loss(labels, predicted)
+
+    assert over_two_workers(logits, labels, 7).result() == pytest.approx(
+        {
+            "auc": roc_auc_score(labels, logits),
+            "logloss": loss,
+            "normalized_entropy": loss / log_loss(labels, np.full(rows, labels.mean())),
+            "calibration": predicted.sum() / labels.sum(),
+            "rows": rows,
+        },
+        abs=1e-6,
+    )
+
+
+def test_memory_is_bounded_and_grouping_does_not_matter(monkeypatch):
+    monkeypatch.setattr(module, "MAX_BINS", 4096)
+    logits, labels = sample(200_000, 0, 1)
+    merged = over_two_workers(logits, labels, 100)
+
+    assert sum(len(scores) for scores, _ in merged.pieces) <= 2 * 4096
+    assert merged.result()["auc"] == over_two_workers(logits[::-1], labels[::-1], 3).result()["auc"]
+    assert merged.result()["auc"] == pytest.approx(roc_auc_score(labels, logits), abs=1e-5)
+
+
+def test_certain_and_wrong_scores_cost_a_finite_loss():
+    metrics = Metrics()
+    metrics.add(np.array([-3e38, 3e38, -0.0, 0.0], np.float32), np.array([1, 0, 1, 0]))
+    assert metrics.result()["logloss"] == pytest.approx(1.5e38)
+    assert metrics.result()["auc"] == 0.125

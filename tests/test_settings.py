@@ -1,0 +1,56 @@
+import re
+
+import pytest
+
+from pipeline.data.shards import Shard
+from pipeline.errors import UserError
+from pipeline.training.recipe import Recipe
+from tests.support import settings
+
+
+@pytest.mark.parametrize(
+    ("overrides", "named"),
+    [
+        ("train.epochs=0", "train.epochs=0"),
+        ("train.epochs=many", "train.epochs=many"),
+        ("train.epochs=1.5", "train.epochs=1.5"),
+        ("train.epochs=true", "train.epochs=True"),
+        ("train.learning_rate=nan", "train.learning_rate=nan"),
+        ("train.precision=fp8", "train.precision=fp8"),
+        ("+train.momentum=1", "no setting train.momentum"),
+        ("cluster.workers=-1", "cluster.workers=-1"),
+        ("cluster.workers=4 train.batch_size=4", "train.batch_size"),
+        ("towers.afn.log_neurons=0", "towers.afn.log_neurons=0"),
+        ("towers.afn.hidden=[8,0]", "towers.afn.hidden.1=0"),
+        ("towers.dnn.dropout=1", "towers.dnn.dropout=1"),
+        ("+towers.dnn.dropot=1", "no setting towers.dnn.dropot. Did you mean 'dropout'?"),
+        ("towers.dnn._target_=os.system", "towers.dnn._target_"),
+        ("towers=[]", "towers"),
+        ("data.train=a.csv", "data.label"),
+        ("data.label=click", "data.train"),
+        ("data.numeric=[a] data.ignore=[a]", "'a' is in more than one"),
+        ("data.delimiter=ab", "data.delimiter=ab"),
+    ],
+)
+def test_a_bad_setting_is_named(overrides, named):
+    with pytest.raises(UserError, match=re.escape(named)):
+        settings(*overrides.split())
+
+
+def test_the_paper_preset_has_the_papers_form_and_sizes():
+    paper = settings("preset=paper", "data=frappe", "data.root=anywhere")
+    afn = paper.towers["afn"]
+    assert (afn["embedding_dim"], afn["log_neurons"], afn["hidden"], afn["log_tables"]) == (10, 600, [400] * 3, False)
+    assert (paper.train.batch_size, paper.train.learning_rate) == (4096, 0.001)
+
+
+def test_the_paper_preset_works_with_any_data_and_towers():
+    paper = settings("preset=paper", "data.train=a.csv", "data.label=y", "towers=[afn]", "towers.afn.dropout=0.3")
+    assert list(paper.towers) == ["afn"]
+    assert (paper.towers["afn"]["log_neurons"], paper.towers["afn"]["dropout"]) == (1500, 0.3)
+
+
+@pytest.mark.parametrize(("rows", "batch", "l2"), [(50, 128, 0.15), (200_000, 2048, 0.15), (50_000_000, 4096, 1e-5)])
+def test_defaults_follow_the_data(rows, batch, l2):
+    recipe = Recipe({}, settings().train, 0, "auto", [], {"train": [Shard("only", rows)]})
+    assert (recipe.batch_size, recipe.table_l2) == (batch, pytest.approx(l2, rel=0.1))

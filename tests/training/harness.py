@@ -1,0 +1,79 @@
+"""Real gloo workers, and prepared rows without Ray."""
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from multiprocessing import get_context
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from pipeline.data.shards import Rows, read_piece, write_shard
+from pipeline.metrics import sigmoid
+from pipeline.training.loop import TowerLoop
+from pipeline.training.recipe import Recipe
+from tests.support import settings
+
+CPU = torch.device("cpu")
+TABLE_SIZES = [53, 7, 3, 2]
+TOWERS = {
+    "afn": ["towers.afn.embedding_dim=10", "towers.afn.log_neurons=5", "towers.afn.hidden=[8]"],
+    "dnn": ["towers.dnn.embedding_dim=10", "towers.dnn.hidden=[8]"],
+}
+
+
+@contextmanager
+def worker_group(size, folder):
+    """Gives a function that calls `function(*arguments)` on every worker, and returns their results."""
+    pools = [
+        ProcessPoolExecutor(1, get_context("spawn"), _join, (rank, size, folder / "store")) for rank in range(size)
+    ]
+
+    def run(function, *arguments):
+        futures = [pool.submit(function, *arguments) for pool in pools]
+        return [future.result(timeout=120) for future in futures]
+
+    try:
+        yield run
+    finally:
+        for pool in pools:
+            pool.shutdown(cancel_futures=True)
+
+
+def _join(rank, size, store):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=60), size, rank)
+
+
+def make_rows(count, first=0, centre=0.0):
+    random = np.random.default_rng(first)
+    ids = random.integers(0, TABLE_SIZES, (count, 4), dtype=np.int32)
+    labels = random.random(count) < sigmoid(centre + ids[:, 1] % 2 * 3.0 - 1.5)
+    labels[:2] = [0, 1][:count]
+    log_counts = np.log(random.integers(20, 200, (count, 4))).astype(np.float16)
+    values = random.uniform(0.001, 1, (count, 1)).astype(np.float32)
+    return Rows(np.arange(first, first + count), labels.astype(np.int8), ids, log_counts, values)
+
+
+def write_splits(folder, centre=0.0, **sizes):
+    """`sizes` lists the rows of each split's shards."""
+    shards, first = {}, 0
+    for split, counts in sizes.items():
+        for count in counts:
+            shards.setdefault(split, []).append(write_shard(folder / split, make_rows(count, first, centre)))
+            first += count
+    return shards
+
+
+def make_recipe(tower, shards, *overrides):
+    chosen = settings(f"towers=[{tower}]", *TOWERS[tower], "train.precision=fp32", *overrides)
+    return Recipe(chosen.towers[tower], chosen.train, chosen.seed, chosen.cluster.sharding, TABLE_SIZES, shards)
+
+
+def run_loop(recipe, prepared, folder):
+    TowerLoop(recipe, partial(map, partial(read_piece, prepared)), folder, CPU).run()
+    dist.barrier()

@@ -1,0 +1,109 @@
+import pytest
+import torch
+import torch.distributed as dist
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from pipeline.data.shards import Shard
+from pipeline.models.tower import build_tower, field_values
+from pipeline.training import checkpoints
+from pipeline.training.engine import Engine
+from pipeline.training.sharding import ADAGRAD_EPS, local_shards
+from tests.training.harness import CPU, TABLE_SIZES, make_recipe, make_rows
+
+# Rows for each of two workers in each step: equal, unequal, one row and none.
+STEPS = [(16, 16), (16, 15), (16, 1), (0, 16), (16, 16)]
+ROWS = sum(map(sum, STEPS))
+
+
+def batch(step, rank):
+    return make_rows(STEPS[step][rank], first=100 * step + 50 * rank)
+
+
+def train_sharded(recipe, folder):
+    engine = Engine(recipe, CPU)
+    checkpoints.save(engine.weights(), folder / "before")
+    losses = list(engine.train((batch(step, dist.get_rank()) for step in range(len(STEPS))), 16))
+    checkpoints.save(engine.weights(), folder / "after")
+    shapes = {index: tuple(weights.shape) for index, _, weights in local_shards(engine.network)}
+    return [loss.item() for loss in losses], shapes
+
+
+def read_weights(recipe, folder):
+    tower = build_tower(recipe.tower, len(TABLE_SIZES))
+    checkpoints.read_tower(folder, tower)
+    return tower, [checkpoints.read_table(folder, tower, *field).clone() for field in enumerate(TABLE_SIZES)]
+
+
+def train_unsharded(recipe, tower, tables):
+    """Plain torch. As on real workers, BatchNorm sees each worker's rows apart, with its own running statistics."""
+    optimizers = [
+        torch.optim.Adam(tower.parameters(), recipe.train.learning_rate),
+        torch.optim.Adagrad([t.requires_grad_() for t in tables], recipe.train.table_learning_rate, eps=ADAGRAD_EPS),
+    ]
+    buffers = [{name: buffer.clone() for name, buffer in tower.named_buffers()} for _ in range(2)]
+    losses = [[], []]
+    for step in range(len(STEPS)):
+        for rank in range(2):
+            rows = batch(step, rank)
+            embeddings = torch.stack([table[ids] for table, ids in zip(tables, rows.ids.T, strict=True)], dim=1)
+            inputs = embeddings, field_values(torch.tensor(rows.values), len(tables))
+            logits = torch.func.functional_call(tower.train(len(rows) > 1), buffers[rank], inputs)
+            logloss = binary_cross_entropy_with_logits(logits, torch.tensor(rows.label).float(), reduction="sum")
+            squares = embeddings.square().sum(2) / torch.tensor(rows.log_counts).float().exp()
+            ((logloss + recipe.table_l2 / 2 * ROWS * squares.sum()) / (ROWS / recipe.steps)).backward()
+            losses[rank].append(logloss.item())
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    return losses
+
+
+@pytest.mark.parametrize("name", ["afn", "dnn"])
+@pytest.mark.parametrize(
+    ("sharding", "first_table"),
+    [("table_wise", {None, (53, 12)}), ("row_wise", {(27, 12), (26, 12)}), ("column_wise", {(53, 4)})],
+)
+def test_two_workers_equal_the_unsharded_model(two_workers, folder, name, sharding, first_table):
+    overrides = f"cluster.sharding={sharding}", f"towers.{name}.dropout=0", "train.batch_size=32"
+    recipe = make_recipe(name, {"train": [Shard("only", ROWS)]}, *overrides)
+    losses, shapes = zip(*two_workers(train_sharded, recipe, folder), strict=True)
+    assert {held.get(0) for held in shapes} == first_table
+
+    tower, tables = read_weights(recipe, folder / "before")
+    expected_losses = train_unsharded(recipe, tower, tables)
+    trained, trained_tables = read_weights(recipe, folder / "after")
+    torch.testing.assert_close(list(losses), expected_losses, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(trained_tables, tables, rtol=0, atol=1e-5)
+    torch.testing.assert_close(dict(trained.named_parameters()), dict(tower.named_parameters()), rtol=0, atol=1e-5)
+
+
+def save_initial(recipe, folder):
+    checkpoints.save(Engine(recipe, CPU).weights(), folder)
+
+
+def test_tables_start_the_same_under_any_sharding(one_worker, two_workers, folder):
+    starts = []
+    for sharding, group in [("auto", one_worker), ("row_wise", two_workers), ("column_wise", two_workers)]:
+        recipe = make_recipe("dnn", {"train": [Shard("only", ROWS)]}, f"cluster.sharding={sharding}")
+        group(save_initial, recipe, folder / sharding)
+        starts.append(torch.cat(read_weights(recipe, folder / sharding)[1]))
+    assert all(torch.equal(start, starts[0]) for start in starts)
+    assert len(starts[0].unique(dim=0)) == sum(TABLE_SIZES)
+    assert starts[0].std().item() == pytest.approx(0.01, rel=0.1)
+
+
+def train_afn_beside_dnn(recipes):
+    afn, dnn = (Engine(recipe, CPU) for recipe in recipes)
+    before = [[weights.clone() for weights in engine.local_weights()] for engine in (afn, dnn)]
+    list(afn.train([make_rows(16)], 16))
+    unchanged = [list(map(torch.equal, e.local_weights(), b)) for e, b in zip((afn, dnn), before, strict=True)]
+    storages = [{w.untyped_storage().data_ptr() for w in engine.local_weights()} for engine in (afn, dnn)]
+    return unchanged, storages
+
+
+def test_towers_share_no_parameter(one_worker):
+    recipes = [make_recipe(name, {"train": [Shard("only", 16)]}) for name in ("afn", "dnn")]
+    [((afn_unchanged, dnn_unchanged), (afn_storages, dnn_storages))] = one_worker(train_afn_beside_dnn, recipes)
+    assert not afn_storages & dnn_storages
+    assert not any(afn_unchanged[-len(TABLE_SIZES) :])
+    assert all(dnn_unchanged)
