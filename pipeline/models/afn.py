@@ -36,8 +36,6 @@ class AFN(Tower):
 
     def forward(self, embeddings: Tensor, values: Tensor) -> Tensor:
         logs = embeddings if self.log_tables else embeddings.abs().clamp(min=EMBEDDING_FLOOR).log()
-        logs = logs + values.log()[..., None]
-        # BatchNorm is several times faster when each channel is one contiguous run.
-        by_field = logs.permute(1, 2, 0).contiguous()
-        normed = self.field_norm(by_field.flatten(1)[None]).view_as(by_field)
+        logs = (logs + values.log()[..., None]).transpose(1, 2)
+        normed = self.field_norm(logs.flatten(0, 1)).view(logs.shape)
         return self.mlp(self.log_layer(normed)).squeeze(1)

@@ -19,12 +19,12 @@ class LogLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def crosses(self, logs: Tensor) -> Tensor:
-        """logs [fields, dim, rows] -> [rows, neurons, dim]."""
-        exponents = torch.einsum("nf,fdr->rnd", self.orders, logs)
+        """logs [rows, dim, fields] -> [rows, neurons, dim]."""
+        exponents = torch.einsum("nf,rdf->rnd", self.orders, logs)
         # The gradient passes through the bound, so training can pull a runaway exponent back.
         bounded = exponents.detach().clamp(-MAX_EXPONENT, MAX_EXPONENT)
         return (bounded + (exponents - exponents.detach())).exp()
 
     def forward(self, logs: Tensor) -> Tensor:
-        """logs [fields, dim, rows] -> [rows, outputs]."""
+        """logs [rows, dim, fields] -> [rows, outputs]."""
         return self.norm(self.crosses(logs)).flatten(1) @ self.weight.flatten(0, 1) + self.bias

@@ -31,6 +31,9 @@ def product_dtype(operand: Tensor) -> torch.dtype:
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right, outside autograd."""
-    if PREFER_ONEDNN and left.is_cpu and left.dtype == torch.float32 and right.numel():
-        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
-    return left @ right
+    if not (PREFER_ONEDNN and left.is_cpu and left.dtype == torch.float32 and left.numel()):
+        return left @ right
+    if not left.is_contiguous() and left.numel() > right.numel():
+        # This entry point copies a left operand that is not contiguous, so let it be the smaller one.
+        return product(right.T, left.T).T
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")

@@ -42,7 +42,7 @@ def worst_relative_error(actual, expected):
 def test_tiled_layer_equals_the_plain_one(fields, dim, neurons, outputs, rows, order_scale):
     plain, tiled = twins(fields, dim, neurons, outputs, order_scale)
     tiled.double()
-    logs, upstream = torch.randn(fields, dim, rows), torch.randn(rows, outputs)
+    logs, upstream = torch.randn(rows, dim, fields), torch.randn(rows, outputs)
 
     torch.testing.assert_close(output_and_gradients(tiled, logs, upstream), output_and_gradients(plain, logs, upstream))
     torch.testing.assert_close(tiled.state_dict(), plain.state_dict())
@@ -57,7 +57,7 @@ def test_float32_is_accurate(monkeypatch, onednn, order_scale):
         pytest.skip("this build of torch has no oneDNN")
     monkeypatch.setattr(products, "PREFER_ONEDNN", onednn)
     plain, tiled = twins(10, 4, 40, 16, order_scale)
-    logs, upstream = torch.randn(10, 4, 200), torch.randn(200, 16)
+    logs, upstream = torch.randn(200, 4, 10), torch.randn(200, 16)
     actual, expected = (output_and_gradients(layer, logs, upstream) for layer in (tiled, plain))
     assert worst_relative_error(actual, expected) < 1e-4
 
@@ -65,7 +65,7 @@ def test_float32_is_accurate(monkeypatch, onednn, order_scale):
 @pytest.mark.parametrize("order_scale", [1, 0.01, 5], ids=["ordinary", "nearly constant neurons", "high orders"])
 def test_bf16_stays_within_its_rounding(order_scale):
     plain, tiled = twins(10, 4, 40, 16, order_scale)
-    logs, upstream = torch.randn(10, 4, 200), torch.randn(200, 16)
+    logs, upstream = torch.randn(200, 4, 10), torch.randn(200, 16)
     actual = output_and_gradients(AutocastForward(tiled), logs, upstream)
     assert 1e-4 < worst_relative_error(actual, output_and_gradients(plain, logs, upstream)) < 2e-2
 
@@ -86,7 +86,7 @@ class AutocastForward(torch.nn.Module):
 
 @pytest.mark.parametrize("kind", [LogLayer, TiledLogLayer])
 def test_orders_of_zero_and_one_give_fm(kind):
-    embeddings = torch.rand(5, 3, 7) + 0.1
+    embeddings = torch.rand(7, 3, 5) + 0.1
     pairs = list(combinations(range(5), 2))
     layer = kind(5, 3, len(pairs), 1).eval()
     with torch.no_grad():
@@ -95,15 +95,15 @@ def test_orders_of_zero_and_one_give_fm(kind):
         layer.norm.running_var.sub_(layer.norm.eps)
         crosses, logits = layer.crosses(embeddings.log()), layer(embeddings.log())
 
-    pairwise = torch.stack([embeddings[i] * embeddings[j] for i, j in pairs])
-    torch.testing.assert_close(crosses, pairwise.permute(2, 0, 1))
-    torch.testing.assert_close(logits[:, 0], pairwise.sum((0, 1)))
+    pairwise = torch.stack([embeddings[..., i] * embeddings[..., j] for i, j in pairs], dim=1)
+    torch.testing.assert_close(crosses, pairwise)
+    torch.testing.assert_close(logits[:, 0], pairwise.sum((1, 2)))
 
 
 def test_a_runaway_exponent_is_bounded_and_still_learns():
     plain, tiled = twins(3, 2, 4, 2)
-    logs = torch.randn(3, 2, 50)
-    logs[0, 0, :3] = torch.tensor([1e4, -1e4, 1e6])
+    logs = torch.randn(50, 2, 3)
+    logs[:3, 0, 0] = torch.tensor([1e4, -1e4, 1e6])
 
     assert plain.crosses(logs.double()).max().item() == pytest.approx(torch.e**MAX_EXPONENT)
     results = output_and_gradients(tiled, logs, torch.randn(50, 2))
