@@ -11,7 +11,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from pipeline.errors import UserError, did_you_mean, user_error_in
+from pipeline.errors import UserError, did_you_mean
 from pipeline.settings import FitSettings, SettingsT, validate
 
 if TYPE_CHECKING:
@@ -64,8 +64,8 @@ def launch_stage(job: str, action: Callable[["Fit"], None]) -> None:
 
 
 def _explain(error: Exception) -> str | None:
-    if mistake := user_error_in(error):
-        return str(mistake)
+    if isinstance(error, UserError):
+        return str(error)
     if isinstance(error, OverrideParseException):
         return (
             f"Cannot read the override {error.override}. Write SETTING=VALUE, and quote a value "

@@ -1,6 +1,7 @@
 """The error that a user can put right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -17,10 +18,20 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
 
 
-def user_error_in(error: BaseException | None) -> UserError | None:
-    """The user's mistake behind an error, which Ray wraps once for each process that it crosses."""
+@contextmanager
+def unwrapping_user_errors() -> Iterator[None]:
+    """Ray wraps an error once for each process that it crosses."""
+    try:
+        yield
+    except Exception as error:
+        if mistake := _user_error_in(error):
+            raise UserError(*mistake.args) from error
+        raise
+
+
+def _user_error_in(error: BaseException | None) -> UserError | None:
     if error is None or type(error) is UserError:
         return error
     inner = [getattr(error, "cause", None), error.__cause__, getattr(error, "_base_exc", None)]
     inner += getattr(error, "worker_failures", {}).values()
-    return next(filter(None, map(user_error_in, inner)), None)
+    return next(filter(None, map(_user_error_in, inner)), None)

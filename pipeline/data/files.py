@@ -1,6 +1,7 @@
 """Finding raw Parquet and CSV files, and reading them as blocks of numbered rows."""
 
 import glob
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -66,7 +67,7 @@ class RawFile:
     def require(self, columns: Sequence[str], role: str) -> None:
         for name in columns:
             if name not in self.columns:
-                hint = did_you_mean(name, self.columns) or self._describe_header()
+                hint = (len(self.columns) > 1 and did_you_mean(name, self.columns)) or self._describe_header()
                 raise UserError(f"{self.path} has no column {name!r} ({role}).{hint}")
 
     def _describe_header(self) -> str:
@@ -81,12 +82,12 @@ def find_files(location: str, setting: str, delimiter: str | None = None) -> lis
     """The files that a path, folder or glob names, in name order, with their headers read."""
     root = locate(location)
     is_glob = not root.exists() and glob.has_magic(root.path)
+    # What the user spelled out is never hidden.
+    spelled = re.split(r"[^/]*[*?[]", root.path)[0] if is_glob else root.path
     found: dict[str, dict] = {}
-    for match in root.fs.glob(root.path) if is_glob else [root.path]:
-        if is_glob and _is_hidden(match.rsplit("/", 1)[-1]):
-            continue
-        inside = root.fs.find(match, detail=True)
-        found |= {name: info for name, info in inside.items() if not _is_hidden(name[len(match) :])}
+    for match, info in root.fs.glob(root.path, detail=True).items() if is_glob else [(root.path, None)]:
+        found |= {match: info} if info and info["type"] == "file" else root.fs.find(match, detail=True)
+    found = {name: info for name, info in found.items() if not _is_hidden(name[len(spelled) :])}
     if not found:
         raise UserError(f"{setting}={location} matches no files.")
 

@@ -10,6 +10,8 @@ import ray.data
 from ray.data import Dataset, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
+from pipeline.errors import unwrapping_user_errors
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -41,8 +43,9 @@ def dataset(items: Sequence[Item], tables: Callable[[Item], Iterable[pa.Table]],
 
 
 def blocks(stream: Dataset) -> Iterator[pa.Table]:
-    # A task that yields nothing still sends a block, with no columns.
-    yield from filter(len, stream.iter_batches(batch_size=None, batch_format="pyarrow"))
+    with unwrapping_user_errors():
+        # A task that yields nothing still sends a block, with no columns.
+        yield from filter(len, stream.iter_batches(batch_size=None, batch_format="pyarrow"))
 
 
 def results(items: Sequence[Item], function: Callable[[Item], Iterable[Result]]) -> Iterator[Result]:

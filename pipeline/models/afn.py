@@ -32,6 +32,9 @@ class AFN(Tower):
         self.log_tables = log_tables
         self.field_norm = nn.BatchNorm1d(fields)
         self.log_layer = TiledLogLayer(fields, embedding_dim, log_neurons, hidden[0] if hidden else 1)
+        # The next BatchNorm cancels each shift. Their gradients are rounding noise, which Adam would chase.
+        self.field_norm.bias.requires_grad_(False)
+        self.log_layer.norm.bias.requires_grad_(not hidden)
         self.mlp = mlp_tail(hidden, dropout)
 
     def forward(self, embeddings: Tensor, values: Tensor) -> Tensor:

@@ -16,7 +16,6 @@ class LogLayer(nn.Module):
         self.orders = nn.Parameter(0.1 * torch.randn(neurons, fields))
         self.norm = nn.BatchNorm1d(neurons)
         self.weight = nn.Parameter(torch.empty(neurons, dim, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.zeros(outputs))
 
     def crosses(self, logs: Tensor) -> Tensor:
         """logs [rows, dim, fields] -> [rows, neurons, dim]."""
@@ -27,4 +26,4 @@ class LogLayer(nn.Module):
 
     def forward(self, logs: Tensor) -> Tensor:
         """logs [rows, dim, fields] -> [rows, outputs]."""
-        return self.norm(self.crosses(logs)).flatten(1) @ self.weight.flatten(0, 1) + self.bias
+        return self.norm(self.crosses(logs)).flatten(1) @ self.weight.flatten(0, 1)

@@ -21,7 +21,7 @@ TILE_ELEMENTS = {"cpu": 2**22, "cuda": 2**28}
 class TiledLogLayer(LogLayer):
     def forward(self, logs: Tensor) -> Tensor:
         # Without hidden layers the output is the logit, which needs full precision.
-        dtype = product_dtype(logs) if len(self.bias) > 1 else logs.dtype
+        dtype = product_dtype(logs) if self.weight.shape[2] > 1 else logs.dtype
         with torch.autocast(logs.device.type, enabled=False):
             if not self.norm.training:
                 return self._score(logs, dtype)
@@ -30,7 +30,7 @@ class TiledLogLayer(LogLayer):
                 logs, self.orders, norm.weight, norm.bias, self.weight, norm.eps, dtype
             )
             self._track(mean, variance, logs.shape[0] * logs.shape[1])
-            return outputs + self.bias
+            return outputs
 
     def _track(self, mean: Tensor, variance: Tensor, count: int) -> None:
         norm: Any = self.norm
@@ -43,7 +43,7 @@ class TiledLogLayer(LogLayer):
             return super().forward(logs)
         norm: Any = self.norm
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        outputs = (norm.bias @ self.weight.sum(1) + self.bias).repeat(len(logs), 1)
+        outputs = (norm.bias @ self.weight.sum(1)).repeat(len(logs), 1)
         for tile in _tiles(logs, len(scale)):
             centred = _crosses(self.orders[tile], logs).sub_(norm.running_mean[tile].repeat(logs.shape[1]))
             outputs += product(centred.to(dtype), _fold(self.weight[tile], scale[tile], dtype))

@@ -75,7 +75,7 @@ def embedded_ray() -> Iterator[None]:
             ):
                 ray.init(
                     address="local",
-                    num_cpus=min(get_num_cpus(), len(os.sched_getaffinity(0))),
+                    num_cpus=min(int(get_num_cpus()), len(os.sched_getaffinity(0))),
                     include_dashboard=False,
                     _temp_dir=folder,
                     # Importing Ray Data again in a new process costs more than an idle one does.

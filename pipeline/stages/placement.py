@@ -13,7 +13,7 @@ MAX_THREADS = 16
 @dataclass(frozen=True)
 class Placement:
     towers_at_once: int
-    # Zero when there are more workers than CPUs: they then share, where reserving would wait for ever.
+    # Zero when there are more workers than CPUs: they then share them, or they would wait for ever.
     cpus_per_worker: int
 
 

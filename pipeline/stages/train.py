@@ -12,6 +12,7 @@ from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer, DatasetsCallback, PlacementGroupCleanerCallback
 
+from pipeline.errors import unwrapping_user_errors
 from pipeline.settings import FitSettings
 from pipeline.stages.placement import place
 from pipeline.stages.run import Run
@@ -44,7 +45,8 @@ def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str
     scaling = ScalingConfig(
         num_workers=settings.cluster.workers,
         use_gpu=settings.cluster.gpus,
-        resources_per_worker={"CPU": placement.cpus_per_worker},
+        # Ray refuses a worker that reserves nothing at all.
+        resources_per_worker={"CPU": placement.cpus_per_worker or 0.01},
     )
 
     def start(name: str) -> Future[None]:
@@ -56,7 +58,9 @@ def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str
             prepared["table_sizes"], run.shards(),
         )  # fmt: skip
         threads = max(placement.cpus_per_worker, 1)
-        return _in_background(TowerJob(recipe, run.prepared.folder, stage.folder, threads, scaling.use_gpu), scaling)
+        return _in_background(
+            TowerJob(recipe, run.prepared.folder, stage.folder, threads, settings.cluster.gpus), scaling
+        )
 
     waiting, running = list(fingerprints), dict[Future[None], str]()
     with terminal.progress():
@@ -103,7 +107,8 @@ def _fit(job: TowerJob, scaling: ScalingConfig) -> None:
     trainer = LeanTrainer(
         partial(run_worker, job), backend_config=WorkerBackend(), scaling_config=scaling, run_config=config
     )
-    trainer.fit()
+    with unwrapping_user_errors():
+        trainer.fit()
     remove(scratch)
 
 

@@ -21,7 +21,8 @@ class Engine:
         self.network = Network(recipe, device, dist.get_world_size())
         self.tower = self.network.head.tower
         self._sharded = shard(self.network, recipe, device)
-        self._adam = torch.optim.Adam(self.tower.parameters(), recipe.train.learning_rate, fused=True)
+        self._trained = {name: weights for name, weights in self.tower.named_parameters() if weights.requires_grad}
+        self._adam = torch.optim.Adam(self._trained.values(), recipe.train.learning_rate, fused=True)
         self._create_adam_state()
         self._pipeline = TrainPipelineSparseDist(self._sharded, self._adam, device)
 
@@ -58,7 +59,7 @@ class Engine:
                 statistic.copy_(total / totals[-1])
 
     def local_weights(self) -> list[Tensor]:
-        return [*self.tower.parameters(), *(weights for _, _, weights in local_shards(self.network))]
+        return [*self._trained.values(), *(weights for _, _, weights in local_shards(self.network))]
 
     def weights(self) -> dict[str, Any]:
         """Views of the live tensors, as is `state`: loading into them loads the model."""
@@ -67,7 +68,7 @@ class Engine:
     def state(self) -> dict[str, Any]:
         return {
             **self.weights(),
-            "adam": {name: self._adam.state[weights] for name, weights in self.tower.named_parameters()},
+            "adam": {name: self._adam.state[weights] for name, weights in self._trained.items()},
             "adagrad": self._sharded.fused_optimizer.state_dict()["state"],
         }
 
@@ -84,7 +85,7 @@ class Engine:
 
     def _create_adam_state(self) -> None:
         """Adam has no state to load a checkpoint into until it has stepped. Zero gradients move nothing."""
-        for weights in self.tower.parameters():
+        for weights in self._trained.values():
             weights.grad = torch.zeros_like(weights)
         self._adam.step()
         self._adam.zero_grad()

@@ -18,7 +18,7 @@ def twins(fields, dim, neurons, outputs, order_scale=1.0):
     plain, tiled = LogLayer(fields, dim, neurons, outputs), TiledLogLayer(fields, dim, neurons, outputs)
     with torch.no_grad():
         plain.orders.mul_(order_scale)
-        for weights in (plain.norm.weight, plain.norm.bias, plain.bias):
+        for weights in (plain.norm.weight, plain.norm.bias):
             weights.normal_()
     tiled.load_state_dict(plain.state_dict())
     return plain.double(), tiled

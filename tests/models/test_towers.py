@@ -38,7 +38,7 @@ def test_logits_keep_full_precision_under_bf16(kind, hidden):
 
     assert (logits.shape, logits.dtype) == ((20,), torch.float32)
     assert not torch.equal(logits, logits.bfloat16().float())
-    assert all(weights.grad.isfinite().all() for weights in tower.parameters())
+    assert all(weights.grad.isfinite().all() for weights in tower.parameters() if weights.requires_grad)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])

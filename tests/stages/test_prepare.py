@@ -80,7 +80,7 @@ def test_numbers_in_one_file_and_text_in_another_make_one_vocabulary(tmp_path):
         ("click,ad\n" + "1,a\n" * 100, "", "both classes"),
         ("click,ad\n", "", "0 rows"),
         ("click,ad\n" + "1,a\n0,a\n" * 100, "", "No column is left.*constant"),
-        ("click,ad\n" + "1,a\n0,b\n" * 100, "data.numeric=[ad]", "log.csv: Column 'ad' is numeric, but holds 'a'"),
+        ("click,ad\n" + "1,a\n0,2\n" * 100, "data.numeric=[ad]", "log.csv: Column 'ad' is numeric, but holds 'a'"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(tmp_path, content, overrides, message):
