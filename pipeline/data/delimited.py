@@ -24,7 +24,7 @@ def read_batches(stream: pa.NativeFile, delimiter: str, names: Sequence[str]) ->
     reader = csv.open_csv(
         stream,
         csv.ReadOptions(block_size=BLOCK_BYTES),
-        csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), strings_can_be_null=True, null_values=[""]),
     )
     last_cell = None
@@ -33,6 +33,10 @@ def read_batches(stream: pa.NativeFile, delimiter: str, names: Sequence[str]) ->
         yield _without_blank_rows(batch)
     if isinstance(last_cell, str) and _holds_rows(last_cell, delimiter, len(reader.schema)):
         raise UserError(f"The quote before {last_cell[:40]!r} is never closed, and hides the rows after it.")
+
+
+def _skip_if_blank(row: csv.InvalidRow) -> str:
+    return "error" if row.text.strip() else "skip"
 
 
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

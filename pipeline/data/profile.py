@@ -46,7 +46,9 @@ class ColumnProfile:
 
     counts: KeyCounts
     unsupported_type: str | None = None
+    # The first cell of text that is no number, and how many there are.
     non_number: str | None = None
+    non_numbers: int = 0
     has_fractions: bool = False
     # Counting is skipped where a block looks numeric.
     is_fully_counted: bool = True
@@ -58,6 +60,7 @@ class ColumnProfile:
         self.counts.merge(other.counts)
         self.unsupported_type = self.unsupported_type or other.unsupported_type
         self.non_number = self.non_number or other.non_number
+        self.non_numbers += other.non_numbers
         self.has_fractions |= other.has_fractions
         self.is_fully_counted &= other.is_fully_counted
         self.numbers_present += other.numbers_present
@@ -111,13 +114,14 @@ def _profile_columns(
 def _observe(column: ColumnProfile, cells: Cells, sample_keys: NDArray[np.float64], data: DataSettings) -> None:
     must_be_numeric = cells.name in data.numeric
     if cells.name not in data.categorical:
-        column.non_number = cells.first_non_number()
-        if must_be_numeric or column.non_number is None:
+        if must_be_numeric:
             numbers = cells.numbers()
-            present = np.column_stack([sample_keys, numbers])[~np.isnan(numbers)]
-            column.has_fractions = bool((present[:, 1] != np.floor(present[:, 1])).any())
-            column.numbers_present, column.sample = len(present), _smallest(present)
-    if must_be_numeric or column.has_fractions:
+        else:
+            numbers, column.non_number, column.non_numbers = cells.numbers_and_text()
+        present = np.column_stack([sample_keys, numbers])[~np.isnan(numbers)]
+        column.has_fractions = bool((present[:, 1] != np.floor(present[:, 1])).any())
+        column.numbers_present, column.sample = len(present), _smallest(present)
+    if must_be_numeric or (column.has_fractions and not column.non_numbers):
         column.is_fully_counted = False
     else:
         column.counts.pieces.append(np.unique(cells.keys(), return_counts=True))

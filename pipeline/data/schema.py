@@ -11,6 +11,9 @@ from pipeline.data.splits import SPLITS
 from pipeline.errors import UserError
 from pipeline.settings import DataSettings
 
+# Up to this much text among fractional numbers is taken for damage, and more for a column of ids.
+STRAY_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class SetAside:
@@ -26,6 +29,19 @@ def check_labels(profile: Profile, data: DataSettings) -> None:
             raise UserError(
                 f"The {split} split has {rows:,} rows and {clicks:,} clicks in {data.label_column!r}; "
                 "every split needs rows of both classes."
+            )
+
+
+def check_unambiguous(profile: Profile) -> None:
+    """Refuses columns that look like numbers gone wrong. As ids they would silently lose their order."""
+    for name, column in profile.columns.items():
+        if column.non_number is None:
+            continue
+        is_stray = column.has_fractions and column.non_numbers <= STRAY_SHARE * column.numbers_present
+        if is_stray or re.fullmatch(r"[+-]?[\d.]+,\d+", column.non_number):
+            raise UserError(
+                f"Column {name!r} looks numeric, but holds {column.non_number[:60]!r}. Numbers take a decimal "
+                "point and no grouping. Correct such cells, or list the column in data.categorical or data.ignore."
             )
 
 
@@ -63,11 +79,6 @@ def _fit(name: str, column: ColumnProfile, rows: int, data: DataSettings) -> Cat
         if not column.numbers_present:
             return SetAside("always missing")
         return Numeric.fit(name, column.sample[:, 1], column.numbers_present, rows - column.numbers_present)
-    if column.non_number and re.fullmatch(r"[+-]?[\d.]+,\d+", column.non_number):
-        raise UserError(
-            f"Column {name!r} holds {column.non_number!r}, which may be a number or an id. "
-            "Write numbers with a decimal point and no grouping, or list the column in data.categorical."
-        )
     keys, counts = column.counts.most_frequent(data.max_vocabulary)
     is_kept = counts >= data.min_count
     if not is_kept.any():

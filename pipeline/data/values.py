@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 from pipeline.errors import UserError
 
 MISSING_KEY = np.iinfo(np.int64).min
-MISSING_TEXT = pa.array(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"])
+MISSING_TEXT = pa.array(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"])
 
 # Integers below this size are their own keys; longer ones are hashed as text.
 _INTEGER_LIMIT = 10**18
@@ -68,17 +68,22 @@ class Cells:
             keys[values.is_null().to_numpy(zero_copy_only=False)] = MISSING_KEY
         return keys
 
-    def first_non_number(self) -> str | None:
-        if not self._is_text:
-            return None
-        others = self._values.filter(pc.invert(pc.match_substring_regex(self._values, _NUMBER)))
-        return others[0].as_py() if len(others) else None
-
     def numbers(self) -> NDArray[np.float64]:
         """NaN where a cell is missing."""
-        if (text := self.first_non_number()) is not None:
+        numbers, text, _ = self.numbers_and_text()
+        if text is not None:
             raise UserError(f"Column {self.name!r} is numeric, but holds {text[:60]!r}.")
-        return _floats(self._values)[self._positions]
+        return numbers
+
+    def numbers_and_text(self) -> tuple[NDArray[np.float64], str | None, int]:
+        """The numbers, with NaN for other cells; then the first cell of other text, and how many there are."""
+        if not self._is_text:
+            return _floats(self._values), None, 0
+        is_number = pc.match_substring_regex(self._values, _NUMBER)
+        is_text = ~is_number.fill_null(True).to_numpy(zero_copy_only=False)
+        numbers = _floats(pc.if_else(is_number, self._values, None))[self._positions]
+        first = self._values[int(is_text.argmax())].as_py() if is_text.any() else None
+        return numbers, first, int(is_text[self._positions].sum())
 
     def labels(self) -> NDArray[np.int8]:
         """1, 0 or -1 as written; words for true and false become 1 and 0."""

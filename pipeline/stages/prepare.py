@@ -11,7 +11,7 @@ from pipeline.data import shuffle, synthetic, tasks
 from pipeline.data.encoders import Encoder
 from pipeline.data.files import Part, blaming
 from pipeline.data.profile import Profile, profile_block
-from pipeline.data.schema import check_labels, fit_encoder, needing_recount
+from pipeline.data.schema import check_labels, check_unambiguous, fit_encoder, needing_recount
 from pipeline.data.shards import Rows, Shard, write_shard
 from pipeline.data.sources import Sources
 from pipeline.data.splits import SPLITS, SplitRule
@@ -46,6 +46,7 @@ def prepare(stage: Stage, sources: Sources, data: DataSettings, fingerprint: str
     work = sources.parts(data)
     profile = _profile(work, sources.features, data)
     check_labels(profile, data)
+    check_unambiguous(profile)
     if mixed := needing_recount(profile, data):
         profile.columns |= _profile(work, mixed, data.model_copy(update={"categorical": mixed})).columns
     encoder, schema = fit_encoder(profile, data)

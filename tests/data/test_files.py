@@ -24,7 +24,7 @@ def read(location, columns=("click", "ad"), delimiter=None):
         ("a.CSV", b"\xef\xbb\xbf" + CLEAN.replace(b"\n", b"\r\n"), None),
         ("a.csv", b'ad , click,note\n\n"007",1,"two\nlines"\n\nb,0,', None),
         ("a.csv", b",click,ad\n0,1,007\n1,0,b\n", None),
-        ("a.csv", b"click,ad\n1,007\n,\n0,b\n,\n", None),
+        ("a.csv", b"click,ad\n1,007\n,\n  \n0,b\n,\n", None),
         ("a.tsv", CLEAN.replace(b",", b"\t"), None),
         ("a.txt", CLEAN.replace(b",", b";"), ";"),
         ("a.csv.gz", gzip.compress(CLEAN), None),

@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.data.encoders import UNSEEN_ROW, VALUE_FLOOR, Encoder
 from pipeline.data.profile import KeyCounts, Profile, profile_block
-from pipeline.data.schema import fit_encoder
+from pipeline.data.schema import check_unambiguous, fit_encoder
 from pipeline.data.splits import SplitRule
 from pipeline.errors import UserError
 from pipeline.storage import locate
@@ -18,6 +18,7 @@ def fit(columns, *overrides, blocks=1):
     profile = Profile()
     for rows in np.array_split(np.arange(len(table)), blocks):
         profile.merge(profile_block(rows, table.take(rows), SplitRule((1, 0, 0), 0), data))
+    check_unambiguous(profile)
     return fit_encoder(profile, data)
 
 
@@ -48,9 +49,15 @@ def test_lists_of_columns_overrule_the_inference():
     assert [kind for _, kind, _ in schema] == ["numeric", "categorical"]
 
 
-def test_decimal_commas_are_refused_as_ambiguous():
-    with pytest.raises(UserError, match="'price' holds '1,5'"):
-        fit({"price": ["1,5", "2", "1,5", "2"]})
+@pytest.mark.parametrize("cells", [["1,5", "2"] * 10, ["1.5"] * 19 + ["#DIV/0!"]], ids=["decimal commas", "stray text"])
+def test_numbers_gone_wrong_are_refused_unless_declared_ids(cells):
+    with pytest.raises(UserError, match=r"'price' looks numeric, but holds '(1,5|#DIV/0!)'"):
+        fit({"price": cells}, blocks=2)
+    assert fit({"price": cells}, "data.categorical=[price]")[1][0][1] == "categorical"
+
+
+def test_whole_numbers_followed_by_text_are_ids():
+    assert fit({"ad": ["1", "2"] * 50 + ["house"]}, blocks=2)[1][0][1] == "categorical"
 
 
 def test_rare_and_unseen_ids_share_a_row_and_missing_has_its_own():
