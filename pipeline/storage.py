@@ -26,7 +26,8 @@ def fingerprint(*parts: Any) -> str:
 
 
 def read_json(path: UPath) -> Any:
-    return json.loads(path.read_bytes())
+    # In one request: on object storage, an open file fails if it is replaced before it is read.
+    return json.loads(path.fs.cat_file(path.path))
 
 
 def write_json(path: UPath, value: Any) -> None:
@@ -34,7 +35,7 @@ def write_json(path: UPath, value: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode())
-    move(partial, path)
+    path.fs.mv(partial.path, path.path)
 
 
 def read_parquet(path: UPath, columns: list[str] | None = None) -> pa.Table:
@@ -48,8 +49,14 @@ def write_parquet(path: UPath, table: pa.Table, **options: Any) -> None:
         pq.write_table(table, stream, use_dictionary=False, **options)
 
 
-def move(source: UPath, target: UPath) -> None:
-    source.fs.mv(source.path, target.path, recursive=source.is_dir())
+def move_into(source: UPath, target: UPath) -> None:
+    """Moves a folder's content file by file, since object storage has no folders to rename."""
+    source.fs.invalidate_cache()
+    for name in source.fs.find(source.path):
+        moved = target / name[len(source.path) :].lstrip("/")
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        source.fs.mv(name, moved.path)
+    remove(source)
 
 
 def remove(path: UPath) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -27,26 +28,29 @@ def read_batches(stream: pa.NativeFile, delimiter: str, names: Sequence[str]) ->
         csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), strings_can_be_null=True, null_values=[""]),
     )
-    last_cell = None
-    for batch in filter(len, reader):
-        last_cell = batch.columns[-1][-1].as_py()
-        yield _without_blank_rows(batch)
-    if isinstance(last_cell, str) and _holds_rows(last_cell, delimiter, len(reader.schema)):
-        raise UserError(f"The quote before {last_cell[:40]!r} is never closed, and hides the rows after it.")
+    for batch in reader:
+        for column in batch.columns:
+            _refuse_swallowed_rows(column, delimiter, batch.num_columns)
+        yield batch
 
 
 def _skip_if_blank(row: csv.InvalidRow) -> str:
     return "error" if row.text.strip() else "skip"
 
 
-def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+def without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Spreadsheets save an empty line as a run of delimiters."""
     if not all(column.null_count for column in batch.columns):
         return batch
     return batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))
 
 
-def _holds_rows(cell: str, delimiter: str, columns: int) -> bool:
-    """Arrow lets an open quote run to the end of the file without a word."""
-    later_lines = [line for line in cell.splitlines()[1:] if line]
-    return bool(later_lines) and all(line.count(delimiter) >= columns - 1 for line in later_lines)
+def _refuse_swallowed_rows(column: pa.Array, delimiter: str, columns: int) -> None:
+    """A stray quote makes one cell of everything up to the next quote, or to the end of the file."""
+    if column.type != pa.string() or ord("\n") not in np.frombuffer(column.buffers()[2], np.uint8):
+        return
+    breaks = pc.count_substring_regex(pc.utf8_rtrim(column, "\r\n"), r"[\r\n]+")
+    is_rows = pc.greater_equal(pc.count_substring(column, delimiter), pc.multiply(breaks, columns - 1))
+    suspects = column.filter(pc.and_(pc.greater(breaks, 0), is_rows))
+    if len(suspects):
+        raise UserError(f"The quote before {suspects[0].as_py()[:40]!r} is not closed, and hides the rows after it.")

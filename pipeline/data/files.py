@@ -1,7 +1,5 @@
 """Finding raw Parquet and CSV files, and reading them as blocks of numbered rows."""
 
-import glob
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +14,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.data import delimited
+from pipeline.data.listing import list_files
 from pipeline.errors import UserError, did_you_mean
 from pipeline.storage import locate
 
@@ -38,7 +37,7 @@ class Part:
     first_row: int
     row_groups: list[int]
 
-    def blocks(self, columns: Sequence[str]) -> Iterator[tuple[NDArray[np.int64], pa.Table]]:
+    def blocks(self, columns: Sequence[str], keep_blank: bool = False) -> Iterator[tuple[NDArray[np.int64], pa.Table]]:
         """Row numbers and rows."""
         file, row = self.file, self.first_row
         spellings = [file.columns[name] for name in columns]
@@ -48,6 +47,7 @@ class Part:
             else:
                 text = _decompressed(file.path, stream)
                 batches = delimited.read_batches(text, file.delimiter, list(file.columns.values()))
+                batches = batches if keep_blank else map(delimited.without_blank_rows, batches)
             for batch in filter(len, batches):
                 yield np.arange(row, row + len(batch)), pa.table(batch.select(spellings).rename_columns(columns))
                 row += len(batch)
@@ -81,23 +81,12 @@ class RawFile:
 def find_files(location: str, setting: str, delimiter: str | None = None) -> list[RawFile]:
     """The files that a path, folder or glob names, in name order, with their headers read."""
     root = locate(location)
-    is_glob = not root.exists() and glob.has_magic(root.path)
-    # What the user spelled out is never hidden.
-    spelled = re.split(r"[^/]*[*?[]", root.path)[0] if is_glob else root.path
-    found: dict[str, dict] = {}
-    for match, info in root.fs.glob(root.path, detail=True).items() if is_glob else [(root.path, None)]:
-        found |= {match: info} if info and info["type"] == "file" else root.fs.find(match, detail=True)
-    found = {name: info for name, info in found.items() if not _is_hidden(name[len(spelled) :])}
-    if not found:
+    with blaming(root):
+        versions = list_files(root)
+    if not versions:
         raise UserError(f"{setting}={location} matches no files.")
-
-    def inspect(name: str) -> RawFile:
-        info = found[name]
-        version = f"{info['size']} {info.get('mtime') or info.get('ETag') or root.fs.ukey(name)}"
-        return _inspect(UPath(name, protocol=root.protocol, **root.storage_options), version, delimiter)
-
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(inspect, sorted(found)))
+        return list(pool.map(lambda path: _inspect(path, versions[path], delimiter), versions))
 
 
 def split_into_parts(files: Sequence[RawFile]) -> list[Part]:
@@ -111,11 +100,6 @@ def split_into_parts(files: Sequence[RawFile]) -> list[Part]:
             parts[-1].row_groups.append(group)
             row += size
     return parts
-
-
-def _is_hidden(relative_path: str) -> bool:
-    """Markers and checksums, such as _SUCCESS and .part-0.crc."""
-    return any(part.startswith((".", "_")) for part in relative_path.split("/"))
 
 
 def _inspect(path: UPath, version: str, delimiter: str | None) -> RawFile:

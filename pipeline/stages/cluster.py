@@ -75,7 +75,7 @@ def embedded_ray() -> Iterator[None]:
             ):
                 ray.init(
                     address="local",
-                    num_cpus=min(int(get_num_cpus()), len(os.sched_getaffinity(0))),
+                    num_cpus=max(min(int(get_num_cpus()), len(os.sched_getaffinity(0))), 1),
                     include_dashboard=False,
                     _temp_dir=folder,
                     # Importing Ray Data again in a new process costs more than an idle one does.
@@ -107,7 +107,10 @@ def _joined_ray(address: str | None) -> Iterator[None]:
 @contextmanager
 def _output_to(log: UPath) -> Iterator[None]:
     """Appends what libraries print, here or in a worker, to `log`. A remote log is written at the end."""
-    log.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write to {log.parent.parent}: {error}") from error
     with ExitStack() as stack:
         local = Path(stack.enter_context(tempfile.TemporaryDirectory()), log.name) if log.protocol else Path(log.path)
         stream = stack.enter_context(local.open("a", buffering=1, encoding="utf-8"))
@@ -121,4 +124,4 @@ def _output_to(log: UPath) -> Iterator[None]:
             os.dup2(terminal, 2)
             os.close(terminal)
             if log.protocol:
-                log.write_bytes(local.read_bytes())
+                log.write_bytes((log.read_bytes() if log.exists() else b"") + local.read_bytes())

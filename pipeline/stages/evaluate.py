@@ -13,7 +13,7 @@ from pipeline.models.tower import build_tower
 from pipeline.settings import ENSEMBLE
 from pipeline.stages.combine import read_combiner, tower_logits
 from pipeline.stages.run import Run
-from pipeline.storage import move, remove
+from pipeline.storage import move_into, remove
 from pipeline.training import checkpoints
 from pipeline.training.progress import Progress
 
@@ -31,7 +31,7 @@ def measure(run: Run, combiner: Combiner) -> dict[str, dict[str, Any]]:
 
 
 def export(run: Run, made_from: Mapping[str, str]) -> None:
-    """An earlier model stays whole until the new one is."""
+    """An earlier model stays whole until the new one is ready to move in."""
     combiner, prepared = read_combiner(run), run.finished(run.prepared, "prepare")
     sizes, staging = prepared["table_sizes"], run.folder / ".model.partial"
     towers = {name: run.finished(run.tower(name), "train")["tower"] for name in combiner.weights}
@@ -43,7 +43,8 @@ def export(run: Run, made_from: Mapping[str, str]) -> None:
         checkpoints.read_tower(best, tower)
         tables = map(partial(checkpoints.read_table, best, tower), range(len(sizes)), sizes)
         exported.write_tower(staging, name, tower, tables)
-    exported.write_manifest(staging, towers, combiner, metrics=measure(run, combiner), made_from=made_from)
+    metrics = measure(run, combiner)
     for path in (run.metrics, run.model / exported.MANIFEST, run.model):
         remove(path)
-    move(staging, run.model)
+    move_into(staging, run.model)
+    exported.write_manifest(run.model, towers, combiner, metrics=metrics, made_from=made_from)

@@ -47,6 +47,7 @@ class Fit:
         if self._sources is None:
             self.terminal.say("This is the built-in SYNTHETIC click log; data.train and data.label choose your own.")
         if not stage.is_done(planned):
+            self._protect_prepared_files()
             self._begin({"data": planned})
             self.terminal.say(f"Preparing the data in {shown(self.run.folder)} ...")
             self.cluster.connect()
@@ -54,7 +55,8 @@ class Fit:
 
             if self._sources is None:
                 data = write_synthetic(self.run.synthetic, data, planned)
-            prepare(stage, self._sources or Sources.find(data), data, planned)
+            manifest = prepare(stage, self._sources or Sources.find(data), data, planned)
+            stage.finish(**manifest, is_synthetic=self._sources is None)
         summary.show_data(self.terminal, self.run.finished(stage, "prepare"))
 
     def train(self) -> None:
@@ -102,6 +104,15 @@ class Fit:
         self.run.protect_model(planned)
         self.run.claim()
         self.run.save_config(self.job, self.settings)
+
+    def _protect_prepared_files(self) -> None:
+        """The built-in log is what a command gets by leaving its data out, which may be an oversight."""
+        prepared = self.run.prepared.manifest()
+        if prepared and not prepared["is_synthetic"] and self._sources is None:
+            raise UserError(
+                f"{self.run.folder} was prepared from files, and this command names none, which means the "
+                "built-in log. Repeat the data settings, or choose another run.dir."
+            )
 
     def _require_hardware(self) -> None:
         """For embedded Ray, what is missing is known before it starts."""

@@ -17,7 +17,7 @@ from pipeline.settings import PredictSettings
 from pipeline.stages.cluster import Cluster
 from pipeline.stages.stage import MANIFEST, STARTED, Stage
 from pipeline.stages.terminal import Terminal, shown
-from pipeline.storage import fingerprint, locate, move, remove, write_parquet
+from pipeline.storage import fingerprint, locate, move_into, remove, write_parquet
 
 PROBABILITY = "probability"
 SCORES, STAGING, LOGS = "scores-", "_partial", "_logs"
@@ -49,9 +49,7 @@ def predict(settings: PredictSettings) -> None:
         if not rows:
             _write_scores(staging, 0, pa.table({name: pa.nulls(0) for name in keep}), np.empty(0))
         output.start_afresh(planned, sparing=(STAGING, LOGS))
-        for path in list(staging.iterdir()):
-            move(path, output.folder / path.name)
-        remove(staging)
+        move_into(staging, output.folder)
         output.finish(rows=rows)
     written = output.manifest()
     assert written is not None
@@ -71,7 +69,7 @@ def _require_replaceable(output: Stage, overwrite: bool) -> None:
 
 def _score(part: Part, model: UPath, version: str, keep: list[str], folder: UPath) -> Iterator[int]:
     loaded = _load(model, version)
-    for rows, table in part.blocks(list(dict.fromkeys([*loaded.columns, *keep]))):
+    for rows, table in part.blocks(list(dict.fromkeys([*loaded.columns, *keep])), keep_blank=True):
         with blaming(part.file.path):
             probabilities = loaded.predict(table)
         _write_scores(folder, rows[0], table.select(keep), probabilities)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import ray
@@ -42,7 +43,8 @@ def write_synthetic(stage: Stage, data: DataSettings, fingerprint: str) -> DataS
     return data.model_copy(update={"train": str(folder), "label": synthetic.LABEL})
 
 
-def prepare(stage: Stage, sources: Sources, data: DataSettings, fingerprint: str) -> None:
+def prepare(stage: Stage, sources: Sources, data: DataSettings, fingerprint: str) -> dict[str, Any]:
+    """Returns what the stage's manifest records. Earlier results stay until the input has passed its checks."""
     work = sources.parts(data)
     profile = _profile(work, sources.features, data)
     check_labels(profile, data)
@@ -56,12 +58,12 @@ def prepare(stage: Stage, sources: Sources, data: DataSettings, fingerprint: str
     shards = _write_shards(work, encoder, data, stage.folder)
     if any(sum(shard.rows for shard in shards[split]) != profile.rows(split) for split in SPLITS):
         raise UserError("The input files changed while they were being read.")
-    stage.finish(
-        schema=schema,
-        splits={split: {"rows": profile.rows(split), "clicks": profile.clicks(split)} for split in SPLITS},
-        table_sizes=[len(field.counts) for field in encoder.fields],
-        shards={split: list(map(asdict, shards[split])) for split in SPLITS},
-    )
+    return {
+        "schema": schema,
+        "splits": {split: {"rows": profile.rows(split), "clicks": profile.clicks(split)} for split in SPLITS},
+        "table_sizes": [len(field.counts) for field in encoder.fields],
+        "shards": {split: list(map(asdict, shards[split])) for split in SPLITS},
+    }
 
 
 def _profile(work: Sequence[Work], columns: Sequence[str], data: DataSettings) -> Profile:

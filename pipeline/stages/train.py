@@ -1,6 +1,7 @@
 """Training towers with Ray Train, side by side when there is room."""
 
 import threading
+import time
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -9,6 +10,7 @@ from typing import Any
 
 import ray
 from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray._private.state import available_resources_per_node
 from ray.train import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer, DatasetsCallback, PlacementGroupCleanerCallback
 
@@ -23,6 +25,7 @@ from pipeline.training.progress import Progress
 from pipeline.training.recipe import Recipe
 
 POLL_SECONDS = 0.5
+SETTLE_SECONDS = 5
 
 
 class LeanTrainer(DataParallelTrainer):
@@ -40,8 +43,7 @@ class LeanTrainer(DataParallelTrainer):
 def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str], terminal: Terminal) -> None:
     """Trains the towers named in `fingerprints`, each from its last epoch if it has begun."""
     prepared = run.finished(run.prepared, "prepare")
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    placement = place(settings.cluster, len(fingerprints), nodes)
+    placement = place(settings.cluster, len(fingerprints), _nodes())
     scaling = ScalingConfig(
         num_workers=settings.cluster.workers,
         use_gpu=settings.cluster.gpus,
@@ -81,6 +83,16 @@ def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str
                 terminal.update(name, f"{name.ljust(max(map(len, fingerprints)))}  {line}")
 
 
+def _nodes() -> list[dict[str, float]]:
+    """Each node's GPUs, and the CPUs that nothing else holds. Finished tasks take a moment to give theirs back."""
+    totals = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    deadline = time.monotonic() + SETTLE_SECONDS
+    while ray.available_resources().get("CPU") != ray.cluster_resources().get("CPU") and time.monotonic() < deadline:
+        time.sleep(0.1)
+    free = available_resources_per_node()
+    return [{**total, "CPU": free.get(node, {}).get("CPU", 0)} for node, total in totals.items()]
+
+
 def _in_background(job: TowerJob, scaling: ScalingConfig) -> Future[None]:
     """On a daemon thread, which Ctrl-C need not wait for."""
     future: Future[None] = Future()
@@ -116,7 +128,7 @@ def _describe(progress: Progress, epochs: int, is_done: bool, within_epochs: boo
     epoch = progress.running if within_epochs and progress.running else None
     epoch = epoch or (progress.finished[-1] if progress.finished else None)
     if epoch is None:
-        return "starting"
+        return "waiting for its workers and first results"
     line = f"epoch {epoch.number:>2}/{epochs}  {epoch.rows_per_second:>9,.0f} rows/s  loss {epoch.loss:.4f}"
     if progress.finished:
         line += f"  valid AUC {progress.finished[-1].auc:.4f}"

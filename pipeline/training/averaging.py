@@ -7,7 +7,7 @@ from torch import Tensor
 
 # Step t weighs about t ** (POWER - 1), so the average spans the same last share of a run of any length.
 POWER = 6
-# An update reads whole tables, so updates grow rarer as the span grows: one for each 1% of the run so far.
+# An update reads whole tables, so it comes once for each 1% of the steps up to the next validation.
 UPDATES_PER_RUN = 100
 # Bounds the extra memory that an update or a swap takes.
 CHUNK_ELEMENTS = 2**24
@@ -27,11 +27,11 @@ class WeightAverage:
         self._average = [chunk.to("cpu", copy=True) for chunk in self._live]
         self._step = step
 
-    def after_step(self, step: int) -> None:
-        if step - self._step >= step // UPDATES_PER_RUN:
-            self.update(step)
+    def after_step(self, step: int, needed_at: int) -> None:
+        if step == needed_at or step - self._step >= needed_at // UPDATES_PER_RUN:
+            self._update(step)
 
-    def update(self, step: int) -> None:
+    def _update(self, step: int) -> None:
         for average, live in zip(self._average, self._live, strict=True):
             average.lerp_(live.cpu(), 1 - (self._step / step) ** POWER)
         self._step = step

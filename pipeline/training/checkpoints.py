@@ -31,14 +31,16 @@ def table_width(tower: Tower) -> int:
 
 
 def save(state: dict[str, Any], folder: UPath) -> None:
-    dcp.save(state, storage_writer=FsspecWriter(str(folder), sync_files=False))
+    dcp.save(state, storage_writer=FsspecWriter(str(folder), sync_files=False, **folder.storage_options))
 
 
 def load(state: dict[str, Any], folder: UPath) -> None:
     """Fills the tensors of `state` in place."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.distributed is disabled")
-        dcp.load(state, storage_reader=FsspecReader(str(folder)), no_dist=not dist.is_initialized())
+        dcp.load(
+            state, storage_reader=FsspecReader(str(folder), **folder.storage_options), no_dist=not dist.is_initialized()
+        )
 
 
 def read_tower(folder: UPath, tower: Tower) -> None:

@@ -105,14 +105,12 @@ class TowerLoop:
         for step, logloss in enumerate(self.engine.train(batches(), size), 1):
             total += logloss
             if average:
-                average.after_step((number - 1) * recipe.steps + step)
+                average.after_step((number - 1) * recipe.steps + step, number * recipe.steps)
             if self.rank == 0 and time.perf_counter() - reported > REPORT_SECONDS:
                 rows = recipe.rows * step // recipe.steps
                 self.progress.running = _epoch(number, rows, started, total.item() / max(bounds[step], 1))
                 self.progress.write()
                 reported = time.perf_counter()
-        if average:
-            average.update(number * recipe.steps)
         dist.all_reduce(total)
         epoch = _epoch(number, recipe.rows, started, total.item() / recipe.rows)
         return epoch, Rows.concatenate([rows for rows in recent if len(rows)] or [recent[0]])

@@ -1,6 +1,7 @@
 """Spreading a network's tables over the workers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torchrec.distributed.comm import get_local_size
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.model_parallel import DefaultDataParallelWrapper
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.types import ShardingPlan
 from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
 
 from pipeline.training.checkpoints import table_key, table_width
@@ -52,7 +54,7 @@ def shard(network: Network, recipe: Recipe, device: torch.device) -> Distributed
     sharded = DistributedModelParallel(
         network,
         device=device,
-        plan=planner.collective_plan(network, sharders, dist.group.WORLD),
+        plan=_on_actual_devices(planner.collective_plan(network, sharders, dist.group.WORLD), device),
         sharders=sharders,
         init_data_parallel=workers > 1,
         # A batch too small for BatchNorm takes another path through the tower.
@@ -61,6 +63,18 @@ def shard(network: Network, recipe: Recipe, device: torch.device) -> Distributed
     for index, offsets, weights in local_shards(network):
         _initialise(weights, offsets, network, recipe, index)
     return sharded
+
+
+def _on_actual_devices(plan: ShardingPlan, device: torch.device) -> ShardingPlan:
+    """The planner takes every node to have as many workers as the next, which Ray does not promise."""
+    devices: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(devices, str(device))
+    for table in plan.plan["tables"].values():
+        shards = table.sharding_spec.shards
+        for index, part in enumerate(shards):
+            rank = part.placement.rank()
+            shards[index] = replace(part, placement=f"rank:{rank}/{devices[rank]}")
+    return plan
 
 
 def local_shards(network: Network) -> Iterator[tuple[int, list[int], Tensor]]:

@@ -1,4 +1,5 @@
 import gzip
+import os
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +47,37 @@ def test_folders_and_globs_pass_over_markers(tmp_path):
         assert [file.path.name for file in find_files(f"{tmp_path}/{pattern}", "input")] == ["a.csv", "b.csv"]
 
 
+def test_links_are_followed_once_and_carry_their_targets_version(tmp_path):
+    for day in ("elsewhere", "logs/day2"):
+        (tmp_path / day).mkdir(parents=True)
+        (tmp_path / day / "a.csv").write_bytes(CLEAN)
+    (tmp_path / "logs" / "day1").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "logs" / "latest").symlink_to(tmp_path / "logs" / "day2")
+    for pattern in ("logs", "logs/*/*.csv"):
+        assert [file.path.parent.name for file in find_files(f"{tmp_path}/{pattern}", "input")] == ["day1", "day2"]
+
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links" / "a.csv").symlink_to(tmp_path / "elsewhere" / "a.csv")
+    [before] = find_files(f"{tmp_path}/links", "input")
+    os.utime(tmp_path / "elsewhere" / "a.csv", (1, 1))
+    assert find_files(f"{tmp_path}/links", "input")[0].version != before.version
+
+
+def test_an_unreadable_folder_is_an_error(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_bytes(CLEAN)
+    (tmp_path / "locked").mkdir()
+    scandir = os.scandir
+
+    def refuse(path):
+        if path.endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refuse)
+    with pytest.raises(UserError, match=r"Permission denied.*locked"):
+        read(tmp_path)
+
+
 def test_row_numbers_do_not_depend_on_how_a_file_is_divided(tmp_path, monkeypatch):
     pq.write_table(pa.table({"a.b": range(1000)}), tmp_path / "a.parquet", row_group_size=70)
     monkeypatch.setattr(files, "PART_ROWS", 200)
@@ -63,6 +95,7 @@ def test_row_numbers_do_not_depend_on_how_a_file_is_divided(tmp_path, monkeypatc
         ("a.csv", b"click,ad,ad\n1,2,3\n", "2 columns named 'ad'"),
         ("a.csv", CLEAN + b"1,caf\xe9\n", "UTF8"),
         ("a.csv", CLEAN + b'1,"open\n0,b\n1,c\n', "quote"),
+        ("a.tsv", b'click\tad\tsite\n1\t"foo\tx\n0\tbar\ty\n1\tbaz"\tz\n', "quote"),
         ("a.csv.gz", gzip.compress(CLEAN)[:-12], "Truncated"),
         ("a.parquet", b"PAR1 cut short", "Parquet"),
         ("a.json", b"{}", "not named .parquet"),

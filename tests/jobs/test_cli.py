@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import ray
 import torch
 
 from tests.support import metrics_of
@@ -74,6 +75,18 @@ def test_a_mistake_gets_one_sentence_and_leaves_nothing(tmp_path, command, sente
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.usefixtures("shared_ray")
+def test_stages_join_a_cluster_and_train_takes_the_data_as_prepared(tmp_path):
+    common = f"run.dir={tmp_path}", f"cluster.address={ray.get_runtime_context().gcs_address}"
+    for job, *overrides in [("prepare", "data.synthetic.rows=2000"), ("train", "towers=[dnn]", "train.epochs=1")]:
+        subprocess.run([AFNPLUS, job, *common, *overrides], check=True, timeout=300)
+    for job in ("combine", "evaluate"):
+        result = afnplus(job, f"run.dir={tmp_path}", "towers=[dnn]")
+        assert (result.returncode, result.stderr) == (0, "")
+    assert "Connected to Ray cluster" in (tmp_path / "logs" / "ray.log").read_text()
+    assert metrics_of(tmp_path)["dnn"]["test"]["rows"] == pytest.approx(200, abs=50)
+
+
 class WatchedJob:
     """A job in a process group of its own, as a shell starts it, with every process and socket noted."""
 
@@ -129,7 +142,7 @@ def test_an_interrupted_job_leaves_no_process_resumes_and_stays_private(tmp_path
     assert (second.process.returncode, errors, second.survivors()) == (0, "", [])
     assert "SYNTHETIC" in output
     assert "Preparing" not in output
-    assert "starting" not in output
+    assert "waiting" not in output
     assert len(output.splitlines()) < 40
     assert "RayTrainWorker" in (run / "logs" / "ray.log").read_text()
     assert metrics_of(run)["ensemble"]["test"]["auc"] > 0.8

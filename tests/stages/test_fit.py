@@ -1,8 +1,10 @@
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import ray
 from sklearn.metrics import log_loss, roc_auc_score
 
 from pipeline import load_model
@@ -57,6 +59,24 @@ def test_more_workers_than_cpus_train_a_model_that_replaces_the_old_on_request(f
     assert metrics["dnn"]["test"]["auc"] == pytest.approx(metrics_of(fitted.folder)["dnn"]["test"]["auc"], abs=0.01)
     exported = log_loss(raw["click"], load_model(run.model).predict(raw))
     assert exported == pytest.approx(metrics["ensemble"]["test"]["logloss"], abs=1e-5)
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_zero_negative_and_huge_numbers_train_to_finite_scores(tmp_path):
+    """In the paper's form, on URLs, and while something else holds a CPU."""
+    numbers = np.tile([-np.inf, -1e308, -1.5, 0.0, 5e-324, 1e308, np.inf, np.nan], 250)
+    log = pa.table({"x": numbers, "y": numbers[::-1], "click": numbers > 0})
+    pq.write_table(log, tmp_path / "log.parquet")
+    overrides = ["preset=paper", "towers=[afn]", "towers.afn.log_neurons=8", "train.batch_size=64", "train.epochs=3"]
+    held = ray.util.placement_group([{"CPU": 0.5}])
+    held.wait()
+    run_stage(
+        "fit", f"file://{tmp_path}/run", f"data.train=file://{tmp_path}/*.parquet", "data.label=click", *overrides
+    )
+    ray.util.remove_placement_group(held)
+
+    assert metrics_of(tmp_path / "run")["afn"]["test"]["auc"] > 0.99
+    assert np.isfinite(load_model(tmp_path / "run" / "model").predict(log)).all()
 
 
 def snapshot(folder):

@@ -38,6 +38,11 @@ def test_csv_scores_as_parquet_does(predict, fitted, tmp_path):
     assert scores["probability"].to_numpy() == pytest.approx(load_model(fitted.model).predict(NEW), abs=1e-6)
 
 
+def test_a_csv_row_of_empty_cells_is_scored_too(predict, tmp_path):
+    csv.write_csv(NEW.take([0, None, 1]), tmp_path / "in" / "new.csv")
+    assert len(predict()) == 3
+
+
 def test_no_rows_give_an_empty_table_with_its_columns(predict, tmp_path):
     pq.write_table(NEW.slice(0, 0), tmp_path / "in" / "new.parquet")
     assert predict("keep=[request]").to_pydict() == {"request": [], "probability": []}

@@ -100,6 +100,13 @@ def test_a_changed_file_is_prepared_again_and_a_broken_one_loses_nothing(tmp_pat
     assert sum(map(len, prepared_rows(run).values())) == len(LOG)
 
 
+def test_the_built_in_log_does_not_replace_prepared_files(tmp_path):
+    pq.write_table(LOG, tmp_path / "log.parquet")
+    prepare(tmp_path / "run", tmp_path / "log.parquet")
+    with pytest.raises(UserError, match="prepared from files"):
+        run_stage("fit", tmp_path / "run")
+
+
 def test_a_folder_of_someone_elses_is_not_taken_over(tmp_path):
     (tmp_path / "model").mkdir()
     with pytest.raises(UserError, match="afnplus did not write"):

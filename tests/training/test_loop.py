@@ -105,8 +105,7 @@ def test_the_average_follows_its_weighting_and_swaps_back():
     average = WeightAverage([weights], 0)
     for step in range(1, 1001):
         weights.fill_(step)
-        average.after_step(step)
-    average.update(1000)
+        average.after_step(step, 1000)
     with average.swapped_in():
         assert weights.mean().item() == pytest.approx(1000 * POWER / (POWER + 1), rel=0.01)
     assert (weights == 1000).all()

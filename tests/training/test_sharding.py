@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pipeline.data.shards import Shard
@@ -90,6 +91,33 @@ def test_tables_start_the_same_under_any_sharding(one_worker, two_workers, folde
     assert all(torch.equal(start, starts[0]) for start in starts)
     assert len(starts[0].unique(dim=0)) == sum(TABLE_SIZES)
     assert starts[0].std().item() == pytest.approx(0.01, rel=0.1)
+
+
+def save_state(recipe, folder, loaded_from=None):
+    engine = Engine(recipe, CPU)
+    if loaded_from:
+        checkpoints.load(engine.state(), loaded_from)
+    else:
+        list(engine.train([batch(0, dist.get_rank())], 16))
+    checkpoints.save(engine.state(), folder)
+
+
+def whole_state(folder):
+    dcp_to_torch_save(folder, folder / "whole.pt")
+    return torch.load(folder / "whole.pt")
+
+
+@pytest.mark.parametrize("sharding", ["table_wise", "row_wise", "column_wise"])
+def test_weights_and_optimizer_state_survive_a_change_of_workers(one_worker, two_workers, folder, sharding):
+    recipe = make_recipe("afn", {"train": [Shard("only", ROWS)]}, f"cluster.sharding={sharding}")
+    two_workers(save_state, recipe, folder / "two")
+    one_worker(save_state, recipe, folder / "one", folder / "two")
+    two_workers(save_state, recipe, folder / "two again", folder / "one")
+
+    original = whole_state(folder / "two")
+    assert all(state["exp_avg_sq"].any() for state in original["adam"].values())
+    assert [tensor.any() for state in original["adagrad"].values() for tensor in state.values()] == [True] * 4
+    torch.testing.assert_close(whole_state(folder / "two again"), original, rtol=0, atol=0)
 
 
 def train_afn_beside_dnn(recipes):
