@@ -27,6 +27,8 @@ EMBEDDED_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     # Other users of the machine share its loopback.
     "RAY_AUTH_MODE": "token",
+    # Given one, Ray writes none to the home folder. It reads it once, so a sweep's jobs share it.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
 # Ray's sockets lie about 65 characters below its folder, and a socket's path has at most 107.
 MAX_TEMP_FOLDER_LENGTH = 24
@@ -56,11 +58,9 @@ class Cluster:
 
 @contextmanager
 def embedded_ray() -> Iterator[None]:
-    # With a token in the environment, Ray writes none to the home folder.
-    environment = {**EMBEDDED_ENVIRONMENT, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_FOLDER_LENGTH else "/tmp"
     with (
-        patch.dict(os.environ, environment),
+        patch.dict(os.environ, EMBEDDED_ENVIRONMENT),
         tempfile.TemporaryDirectory(prefix="afnplus-", dir=parent, ignore_cleanup_errors=True) as folder,
     ):
         import ray

@@ -3,9 +3,12 @@
 import ctypes
 import os
 import socket
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import ray.train
 from ray.train.backend import Backend, BackendConfig
@@ -62,7 +65,6 @@ def run_worker(job: TowerJob) -> None:
 
 
 def _join_peers(backend: str) -> None:
-    """Meets at a port on the first worker's Ray address, which for embedded Ray is loopback."""
     import torch.distributed as dist
 
     context = ray.train.get_context()
@@ -70,14 +72,24 @@ def _join_peers(backend: str) -> None:
     # TorchRec reads its place among the nodes from these.
     os.environ["LOCAL_RANK"] = str(context.get_local_rank())
     os.environ["LOCAL_WORLD_SIZE"] = str(context.get_local_world_size())
-    address, descriptor = None, None
-    if rank == 0:
-        host = ray.util.get_node_ip_address()
-        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        address, descriptor = listener.getsockname()[:2], listener.detach()
-    host, port = broadcast_from_rank_zero(address)
-    store = dist.TCPStore(host, port, workers, is_master=rank == 0, master_listen_fd=descriptor)
+    place, descriptor = _meeting_place() if rank == 0 else (None, None)
+    place = broadcast_from_rank_zero(place)
+    store: dist.Store
+    if isinstance(place, Path):
+        store = dist.FileStore(str(place), workers)
+    else:
+        host, port = place
+        store = dist.TCPStore(host, port, workers, is_master=rank == 0, master_listen_fd=descriptor)
     dist.init_process_group(backend, store=store, rank=rank, world_size=workers)
+
+
+def _meeting_place() -> tuple[Any, int | None]:
+    """A file on a lone node, since a TCP store asks DNS about even loopback; else an address and its socket."""
+    if len(ray.nodes()) == 1:
+        return Path(ray.get_runtime_context().get_temp_dir(), f"store-{uuid.uuid4().hex}"), None
+    host = ray.util.get_node_ip_address()
+    listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    return listener.getsockname()[:2], listener.detach()
 
 
 def _keep_freed_memory() -> None:

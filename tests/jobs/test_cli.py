@@ -87,6 +87,12 @@ def test_stages_join_a_cluster_and_train_takes_the_data_as_prepared(tmp_path):
     assert metrics_of(tmp_path)["dnn"]["test"]["rows"] == pytest.approx(200, abs=50)
 
 
+def test_a_sweep_gives_each_job_its_own_folder(tmp_path):
+    result = afnplus("prepare", "--multirun", "data.synthetic.rows=1000,2000", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert len(list(tmp_path.glob("runs/*/prepared/_manifest.json"))) == 2
+
+
 class WatchedJob:
     """A job in a process group of its own, as a shell starts it, with every process and socket noted."""
 
