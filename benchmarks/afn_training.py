@@ -6,8 +6,10 @@ Each side's rate is that of a whole epoch after a warm-up, without validation or
 import argparse
 import io
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from itertools import pairwise
 from multiprocessing import get_context
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -17,13 +19,13 @@ import torch
 
 from benchmarks.common import describe_machine, run_job
 from pipeline.data.shards import Piece, Rows, read_piece
-from pipeline.models.products import has_bf16
+from pipeline.models.products import has_bf16, product
 from pipeline.stages.run import Run
 from pipeline.storage import locate, remove
 from pipeline.training.progress import Progress
 
-PEER = "DeepCTR-Torch"
-DIM, NEURONS, HIDDEN, BATCH = 10, 1500, [400, 400, 400], 4096
+PEER, CEILING = "DeepCTR-Torch", "fp32 ceiling"
+FIELDS, DIM, NEURONS, HIDDEN, BATCH = 39, 10, 1500, [400, 400, 400], 4096
 
 
 def our_rate(run: Run, precision: str) -> float:
@@ -68,13 +70,22 @@ def peer_rate(run: Run) -> float:
     return rate(rows)
 
 
+def ceiling_rate() -> float:
+    """If a step were nothing but its fp32 matrix products, all as fast as a large square one."""
+    widths = [NEURONS * DIM, *HIDDEN]
+    multiply_adds = 3 * (FIELDS * NEURONS * DIM + sum(a * b for a, b in pairwise(widths)))
+    matrix = torch.randn(2048, 2048)
+    seconds = min(timeit.repeat(lambda: product(matrix, matrix), number=1, repeat=10))
+    return len(matrix) ** 3 / seconds / multiply_adds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=12, help="in an epoch")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     precisions = ["fp32", "bf16"] if has_bf16(torch.device("cpu")) else ["fp32"]
-    rates: dict[str, list[float]] = {name: [] for name in [PEER, *precisions]}
+    rates: dict[str, list[float]] = {name: [] for name in [PEER, *precisions, CEILING]}
     print(describe_machine())
     with TemporaryDirectory() as folder:
         run = Run(locate(folder), overwrite=False)
@@ -86,8 +97,9 @@ def main() -> None:
                 rates[PEER].append(process.submit(peer_rate, run).result())
             for precision in precisions:
                 rates[precision].append(our_rate(run, precision))
+            rates[CEILING].append(ceiling_rate())
     for name, values in rates.items():
-        label = name if name == PEER else f"afnplus {name}"
+        label = f"afnplus {name}" if name in precisions else name
         each = ", ".join(f"{value:,.0f}" for value in values)
         print(f"{label:<14} {median(values):>8,.0f} rows/s  {median(values) / median(rates[PEER]):.2f}x  ({each})")
 

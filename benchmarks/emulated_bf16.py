@@ -4,6 +4,8 @@ Importing this module makes `train.precision=auto` choose bf16, and computes bf1
 hardware does: in fp32 from the rounded operands, with the result rounded once.
 """
 
+import warnings
+
 import torch
 from torch import Tensor
 
@@ -21,5 +23,6 @@ def _mm(left: Tensor, right: Tensor) -> Tensor:
 
 
 _kernels = torch.library.Library("aten", "IMPL")
-_kernels.impl("mm", _mm, "CPU")
+with warnings.catch_warnings(action="ignore"):
+    _kernels.impl("mm", _mm, "CPU")
 products.has_bf16 = lambda device: True

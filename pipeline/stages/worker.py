@@ -18,7 +18,7 @@ from upath import UPath
 from pipeline.data.stream import stream_rows
 from pipeline.training.recipe import Recipe
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
 
 class _SharedDevices(Backend):
@@ -97,4 +97,6 @@ def _keep_freed_memory() -> None:
     with suppress(AttributeError):
         libc = ctypes.CDLL(None)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        # Off the main thread, where Ray Train runs us, only this keeps an emptied heap.
+        libc.mallopt(M_TOP_PAD, 2**26)
         libc.mallopt(M_MMAP_THRESHOLD, 2**25)
