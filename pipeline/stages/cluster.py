@@ -21,7 +21,9 @@ EMBEDDED_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Both start a process for each tower, and have nothing to watch or to tell here.
+    # Or a thread that outlives the shutdown would start a new Ray, with none of these precautions.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    # Nothing preempts or scrapes this Ray, and a quicker poll notices a finished tower sooner.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
@@ -41,7 +43,7 @@ class Cluster:
         self._settings, self._logs = settings, logs
         self._resources = ExitStack()
         # A Ray job finds its cluster in RAY_ADDRESS.
-        self._address = settings.address or os.environ.get("RAY_ADDRESS")
+        self._address = settings.address or os.environ.get("RAY_ADDRESS") or None
         self._is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         self.is_embedded = not self._is_connected and self._address in (None, "local")
 

@@ -93,6 +93,13 @@ def test_a_sweep_gives_each_job_its_own_folder(tmp_path):
     assert len(list(tmp_path.glob("runs/*/prepared/_manifest.json"))) == 2
 
 
+def test_an_error_in_a_worker_reaches_the_user_as_a_sentence(tmp_path):
+    result = afnplus("fit", "data.synthetic.rows=2000", "train.table_learning_rate=1e38", cwd=tmp_path)
+    assert result.returncode == 2
+    assert result.stderr.startswith("afnplus: The loss is no longer finite.")
+    assert len(result.stderr.splitlines()) == 1
+
+
 class WatchedJob:
     """A job in a process group of its own, as a shell starts it, with every process and socket noted."""
 
