@@ -21,8 +21,7 @@ def stream_rows(prepared: UPath, fields: int, pieces: Sequence[Piece]) -> Iterat
     """
 
     def read(window: Sequence[Piece]) -> list[pa.Table]:
-        stream = tasks.dataset(window, lambda piece: [read_piece(prepared, piece).to_table()], background=True)
-        return list(tasks.blocks(stream))
+        return list(tasks.blocks(window, lambda piece: [read_piece(prepared, piece).to_table()], background=True))
 
     with ThreadPoolExecutor(1) as pool:
         reads = (pool.submit(read, window) for window in _windows(pieces, WINDOW_CELLS // fields))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 import ray.data
-from ray.data import Dataset, Datasource, ReadTask, TaskPoolStrategy
+from ray.data import Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
 from pipeline.errors import unwrapping_user_errors
@@ -32,17 +32,15 @@ class _Items(Datasource):
         return [ReadTask(reader, unknown) for reader in self._readers]
 
 
-def dataset(items: Sequence[Item], tables: Callable[[Item], Iterable[pa.Table]], background: bool = False) -> Dataset:
+def blocks(
+    items: Sequence[Item], tables: Callable[[Item], Iterable[pa.Table]], background: bool = False
+) -> Iterator[pa.Table]:
     """One task per item. Background tasks reserve no CPU, so they run even when workers hold them all."""
     options: dict[str, Any] = {"num_cpus": 0, "compute": TaskPoolStrategy(size=READERS)} if background else {}
     source = _Items([partial(tables, item) for item in items])
     stream = ray.data.read_datasource(source, override_num_blocks=len(items), **options)
     stream.context.enable_progress_bars = False
     stream.context.execution_options.preserve_order = True
-    return stream
-
-
-def blocks(stream: Dataset) -> Iterator[pa.Table]:
     with unwrapping_user_errors():
         # A task that yields nothing still sends a block, with no columns.
         yield from filter(len, stream.iter_batches(batch_size=None, batch_format="pyarrow"))
@@ -54,5 +52,5 @@ def results(items: Sequence[Item], function: Callable[[Item], Iterable[Result]])
     def pickled(item: Item) -> Iterator[pa.Table]:
         return (pa.table({"result": [pickle.dumps(result)]}) for result in function(item))
 
-    for block in blocks(dataset(items, pickled)):
+    for block in blocks(items, pickled):
         yield from map(pickle.loads, block["result"].to_pylist())
