@@ -18,7 +18,8 @@ from unittest.mock import patch
 import torch
 
 from benchmarks.common import describe_machine, run_job
-from pipeline.data.shards import Piece, Rows, read_piece
+from pipeline.data.rows import Rows
+from pipeline.data.shards import Piece, read_piece
 from pipeline.models.products import has_bf16, product
 from pipeline.stages.run import Run
 from pipeline.storage import locate, remove

@@ -7,4 +7,5 @@ input: ???
 output: ???
 keep: []
 delimiter: null
+columns: []
 overwrite: false

@@ -12,6 +12,7 @@ JOBS = {
     "combine": "fit the blend of the trained towers",
     "evaluate": "measure towers and blend, and export the model",
     "predict": "score raw files with an exported model",
+    "plan": "show how the tables would be sharded on a described cluster",
 }
 
 USAGE = """\

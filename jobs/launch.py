@@ -7,11 +7,12 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from pipeline.errors import UserError, did_you_mean
+from pipeline.errors import UserError, did_you_mean, without_credentials
 from pipeline.settings import FitSettings, SettingsT, validate
 
 if TYPE_CHECKING:
@@ -46,12 +47,12 @@ def _plain_failures() -> Iterator[None]:
         message = _explain(error)
         if message is None:
             raise
-        print(f"afnplus: {message}", file=sys.stderr)
+        print(f"afnplus: {without_credentials(message)}", file=sys.stderr)
         sys.stdout.flush()
         os._exit(UserError.EXIT_CODE)
 
 
-def launch_stage(job: str, action: Callable[["Fit"], None]) -> None:
+def launch_stage(job: str, action: Callable[["Fit"], None], kind: type[FitSettings] = FitSettings) -> None:
     """For `fit` and its stages, which share their settings."""
 
     def run(settings: FitSettings) -> None:
@@ -60,7 +61,14 @@ def launch_stage(job: str, action: Callable[["Fit"], None]) -> None:
         with closing(Fit(job, settings)) as fit:
             action(fit)
 
-    launch(job, FitSettings, run)
+    launch(job, kind, run)
+
+
+def prepare_if_named(run: "Fit") -> None:
+    """A command that says nothing about data means whatever run.dir has been prepared with."""
+    names_data = any(override.lstrip("+~").startswith("data") for override in HydraConfig.get().overrides.task)
+    if names_data or run.settings.run.dir is None:
+        run.prepare()
 
 
 def _explain(error: Exception) -> str | None:

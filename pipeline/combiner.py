@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from pipeline.metrics import sigmoid, total_logloss
 
-# One pass over the rows: each tower's logits by name, and the labels, a block at a time.
-LogitBlocks = Callable[[], Iterable[tuple[Mapping[str, NDArray], NDArray]]]
+# One pass over the rows: each tower's logits by name, the labels and the weights, a block at a time.
+LogitBlocks = Callable[[], Iterable[tuple[Mapping[str, NDArray], NDArray, NDArray]]]
 
 # A pull towards the plain mean, worth about one row. It keeps the fit finite and unique
 # when towers agree perfectly or separate a small validation set.
@@ -34,13 +34,13 @@ def fit_combiner(towers: Sequence[str], blocks: LogitBlocks) -> Combiner:
     def objective(point: NDArray) -> tuple[float, NDArray, NDArray]:
         gradient, hessian = PRIOR_STRENGTH * (point - prior), PRIOR_STRENGTH * np.eye(len(point))
         loss = float(gradient @ (point - prior)) / 2
-        for logits, labels in blocks():
+        for logits, labels, weights in blocks():
             inputs = np.column_stack([*(logits[name] for name in towers), np.ones(len(labels))])
             blended = inputs @ point
             predicted = sigmoid(blended)
-            loss += total_logloss(blended, labels)
-            gradient += (predicted - labels) @ inputs
-            hessian += (inputs.T * predicted * (1 - predicted)) @ inputs
+            loss += total_logloss(blended, labels, weights)
+            gradient += weights * (predicted - labels) @ inputs
+            hessian += (inputs.T * (weights * predicted * (1 - predicted))) @ inputs
         return loss, gradient, hessian
 
     best, best_loss, step = prior, np.inf, np.zeros_like(prior)

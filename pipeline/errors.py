@@ -1,14 +1,31 @@
 """The error that a user can put right."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import cast
 
 
 class UserError(Exception):
     """A mistake in settings or input. Its message is shown alone, without a traceback."""
 
     EXIT_CODE = 2
+
+
+class CellError(UserError):
+    """A bad cell. Whoever knows where its column came from adds the file."""
+
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+def without_credentials(text: str) -> str:
+    """Hides what any URL in the text has for a password, or for the query that signs it."""
+    # S3's secret keys may hold slashes; what follows a colon is otherwise a port.
+    text = re.sub(r"(?<=://)[^\s/:@]*:(?!\d*/)[^\s@]*@", "***@", text)
+    return re.sub(r"(?i)(://[^\s?]*\?)\S*(sig|signature|token|key|secret|password|credential)\w*=\S*", r"\1***", text)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -30,8 +47,8 @@ def unwrapping_user_errors() -> Iterator[None]:
 
 
 def _user_error_in(error: BaseException | None) -> UserError | None:
-    if error is None or type(error) is UserError:
-        return error
+    if error is None or type(error) in (UserError, CellError):
+        return cast(UserError | None, error)
     inner = [getattr(error, "cause", None), error.__cause__, getattr(error, "_base_exc", None)]
     inner += getattr(error, "worker_failures", {}).values()
     return next(filter(None, map(_user_error_in, inner)), None)

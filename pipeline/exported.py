@@ -11,21 +11,22 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 from upath import UPath
 
 from pipeline.combiner import Combiner
-from pipeline.data.encoders import Encoder
-from pipeline.errors import UserError, did_you_mean
+from pipeline.data.encoder import Encoded, Encoder
+from pipeline.errors import CellError, UserError, did_you_mean
 from pipeline.metrics import sigmoid
 from pipeline.models.tower import Tower, build_tower, field_values
-from pipeline.storage import check_format, read_json, write_json
+from pipeline.storage import check_format, make_folder, read_json, write_json
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
-SCORING_ROWS = 4096
+SCORING_ROWS, ENCODING_ROWS = 2**12, 2**17
 
 
 def read_manifest(folder: UPath) -> dict[str, Any]:
@@ -35,13 +36,14 @@ def read_manifest(folder: UPath) -> dict[str, Any]:
         raise UserError(f"{folder} is not an exported model: it has no {MANIFEST}.{hint}")
     manifest = read_json(path)
     check_format(manifest, FORMAT_VERSION, path)
-    return manifest
+    # What format 1 has no key for.
+    return {"logit_offset": 0.0, "text_format": {}} | manifest
 
 
 def write_tower(folder: UPath, name: str, tower: Tower, tables: Iterable[Tensor]) -> None:
     """Holds one field's table at a time."""
     target = folder / "towers" / name
-    target.mkdir(parents=True, exist_ok=True)
+    make_folder(target)
     (target / "weights.safetensors").write_bytes(save(tower.state_dict()))
     for index, table in enumerate(tables):
         (target / f"table-{index}.safetensors").write_bytes(save({"weight": table.contiguous()}))
@@ -58,6 +60,7 @@ class Model:
     def __init__(self, folder: UPath) -> None:
         manifest = read_manifest(folder)
         self.combiner = Combiner(**manifest["combiner"])
+        self._logit_offset = manifest["logit_offset"]
         try:
             self.encoder = Encoder.load(folder / "encoders")
             # Each tower's tables are stacked, so that a batch is one look-up.
@@ -79,18 +82,33 @@ class Model:
         features = self._select(table)
         probabilities = np.empty(features.num_rows)
         # Encoding is fastest on many rows at once, and the towers on as many as stay in cache.
-        for start in range(0, features.num_rows, 32 * SCORING_ROWS):
-            ids, values = self.encoder.encode(features.slice(start, 32 * SCORING_ROWS))
-            logits = {name: self._logits(*tower, ids, values) for name, tower in self._towers.items()}
-            probabilities[start : start + len(ids)] = sigmoid(self.combiner.logits(logits))
+        for start in range(0, features.num_rows, ENCODING_ROWS):
+            try:
+                encoded = self.encoder.encode(self.encoder.read(features.slice(start, ENCODING_ROWS)))
+            except CellError as error:
+                error.row += start
+                raise
+            logits = {name: self._logits(*tower, encoded) for name, tower in self._towers.items()}
+            probabilities[start : start + ENCODING_ROWS] = sigmoid(self.combiner.logits(logits))
         return probabilities
 
     @torch.inference_mode()
-    def _logits(self, tower: Tower, table: Tensor, ids: NDArray, values: NDArray) -> NDArray:
-        rows = torch.from_numpy(ids + self._offsets[:-1]).split(SCORING_ROWS)
-        scales = field_values(torch.from_numpy(values), ids.shape[1]).split(SCORING_ROWS)
-        batches = zip(rows, scales, strict=True)
-        return torch.cat([tower(torch.embedding(table, row), scale) for row, scale in batches]).numpy()
+    def _logits(self, tower: Tower, table: Tensor, encoded: Encoded) -> NDArray:
+        lists, ids, values = encoded
+        means = [
+            embedding_bag(torch.from_numpy(items + offset), table, torch.from_numpy(lengths.cumsum() - lengths))
+            for (items, lengths), offset in zip(lists, self._offsets, strict=False)
+        ]
+        rows = torch.from_numpy(ids.T + self._offsets[len(lists) : -1])
+        scales = field_values(torch.from_numpy(values.T), len(self.encoder.fields))
+        logits = []
+        for start in range(0, len(rows), SCORING_ROWS):
+            batch = slice(start, start + SCORING_ROWS)
+            embeddings = torch.embedding(table, rows[batch])
+            if means:
+                embeddings = torch.cat([*(mean[batch, None] for mean in means), embeddings], dim=1)
+            logits.append(tower(embeddings, scales[batch]))
+        return torch.cat(logits).numpy() + self._logit_offset
 
     def _select(self, table: "pa.Table | pd.DataFrame") -> pa.Table:
         is_arrow = isinstance(table, pa.Table | pa.RecordBatch)
@@ -105,14 +123,12 @@ class Model:
             if names.count(name) > 1:
                 raise UserError(f"The rows have {names.count(name)} columns named {name!r}.")
             column = table[labels[names.index(name)]]
-            # An object column may mix numbers and text, which Arrow refuses; as text they mean the same.
-            is_object = not is_arrow and column.dtype == object
-            columns[name] = column.map(_text_or_bytes, na_action="ignore") if is_object else column
+            columns[name] = column if is_arrow or column.dtype != object else _from_objects(name, column)
         return pa.table(columns)
 
     def _load_tower(self, folder: UPath, settings: Mapping[str, Any]) -> tuple[Tower, Tensor]:
         with torch.random.fork_rng(devices=[]):
-            tower = build_tower(settings, len(self.columns))
+            tower = build_tower(settings, len(self.encoder.fields))
         tower.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
         stacked = torch.empty(self._offsets[-1], tower.embedding_dim)
         for index, rows in enumerate(stacked.split(np.diff(self._offsets).tolist())):
@@ -120,5 +136,15 @@ class Model:
         return tower.eval(), stacked
 
 
-def _text_or_bytes(value: object) -> str | bytes:
+def _from_objects(name: str, column: "pd.Series") -> pa.Array:
+    """An object column may mix numbers and text, which Arrow refuses; as text they mean the same."""
+    try:
+        return pa.array(column.map(_as_text, na_action="ignore"), from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise UserError(f"Column {name!r} mixes lists with single values.") from error
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, list | tuple | set | np.ndarray):
+        return [_as_text(item) for item in value]
     return value if isinstance(value, bytes) else str(value)

@@ -2,13 +2,17 @@
 
 import hashlib
 import json
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
 from pipeline.errors import UserError
+
+S3 = ("s3", "s3a")
 
 
 def locate(location: str) -> UPath:
@@ -18,11 +22,39 @@ def locate(location: str) -> UPath:
         _ = path.fs
     except (ImportError, ValueError) as error:
         raise UserError(f"Cannot open {location}: {error}") from error
+    if path.protocol in S3:
+        return _on_s3(location)
     return path if path.protocol else path.expanduser().absolute()
+
+
+def _on_s3(location: str) -> UPath:
+    """Makes a first request, so that missing or wrong credentials are reported with the location."""
+    from botocore.exceptions import BotoCoreError
+
+    # Other processes write to the same folders. And s3fs's own blocks, of 50 MB, are read ahead whole.
+    path = UPath(location, use_listings_cache=False, default_block_size=2**24)
+    try:
+        path.exists()
+    except (OSError, BotoCoreError) as error:
+        raise UserError(
+            f"Cannot open {location}: {error}. Check the credentials, region and endpoint in the AWS_* variables."
+        ) from error
+    return path
+
+
+def make_folder(path: UPath) -> None:
+    # S3 has no folders, and s3fs would make a bucket of a mistyped name.
+    if path.protocol not in S3:
+        path.mkdir(parents=True, exist_ok=True)
 
 
 def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def open_ranges(path: UPath) -> IO[bytes]:
+    """Without read-ahead, which on object storage would fetch megabytes for each small read."""
+    return path.fs.open(path.path, "rb", cache_type="none")
 
 
 def read_json(path: UPath) -> Any:
@@ -32,19 +64,20 @@ def read_json(path: UPath) -> Any:
 
 def write_json(path: UPath, value: Any) -> None:
     """Readers see the old content or the new, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode())
     path.fs.mv(partial.path, path.path)
 
 
 def read_parquet(path: UPath, columns: list[str] | None = None) -> pa.Table:
-    with path.open("rb") as stream:
+    """Those of `columns` that the file has, or all."""
+    with open_ranges(path) as stream:
         return pq.ParquetFile(stream).read(columns, use_threads=False)
 
 
 def write_parquet(path: UPath, table: pa.Table, **options: Any) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     with path.open("wb") as stream:
         pq.write_table(table, stream, use_dictionary=False, **options)
 
@@ -54,7 +87,7 @@ def move_into(source: UPath, target: UPath) -> None:
     source.fs.invalidate_cache()
     for name in source.fs.find(source.path):
         moved = target / name[len(source.path) :].lstrip("/")
-        moved.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(moved.parent)
         source.fs.mv(name, moved.path)
     remove(source)
 
@@ -64,7 +97,18 @@ def remove(path: UPath) -> None:
         path.fs.rm(path.path, recursive=True)
 
 
+@contextmanager
+def scratch_folder(path: UPath) -> Iterator[UPath]:
+    remove(path)
+    try:
+        yield path
+    finally:
+        # After an error, tasks may still be writing there; the next run removes what they leave.
+        with suppress(OSError):
+            remove(path)
+
+
 def check_format(document: dict[str, Any], supported: int, path: UPath) -> None:
     version = document.get("format_version")
-    if version != supported:
-        raise UserError(f"{path} has format version {version}, and this release of afnplus reads version {supported}.")
+    if version not in range(1, supported + 1):
+        raise UserError(f"{path} has format version {version}, and this release of afnplus reads up to {supported}.")

@@ -5,7 +5,9 @@ from contextlib import closing
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
-from pipeline.settings import FitSettings, PredictSettings, validate
+from pipeline.data.rows import Rows
+from pipeline.data.shards import Piece, read_piece
+from pipeline.settings import FitSettings, PlanSettings, PredictSettings, validate
 from pipeline.stages.fit import Fit
 from pipeline.stages.predict import predict
 
@@ -15,7 +17,7 @@ SMALL_RUN = ("data.synthetic.rows=30000", "train.epochs=4", "towers.afn.embeddin
 def settings(*overrides, job="fit"):
     with initialize_config_module("conf", version_base="1.3"):
         values = OmegaConf.to_container(compose(job, list(overrides)), resolve=True)
-    return validate(PredictSettings if job == "predict" else FitSettings, values)
+    return validate({"predict": PredictSettings, "plan": PlanSettings}.get(job, FitSettings), values)
 
 
 def run_stage(job, folder, *overrides):
@@ -34,3 +36,14 @@ def copy_run(run, folder):
 
 def metrics_of(folder):
     return json.loads((folder / "metrics.json").read_text())
+
+
+def prepared_rows(run):
+    return {
+        split: Rows.concatenate([read_piece(run.prepared.folder, Piece(split, s.name, 0, s.rows)) for s in shards])
+        for split, shards in run.shards().items()
+    }
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -6,9 +6,12 @@ from pipeline.combiner import fit_combiner
 from pipeline.metrics import sigmoid
 
 
-def fit(logits, labels):
+def fit(logits, labels, weights=None):
+    weights = np.ones(len(labels)) if weights is None else weights
     blocks = np.array_split(np.arange(len(labels)), 3)
-    return fit_combiner(list(logits), lambda: [({k: v[b] for k, v in logits.items()}, labels[b]) for b in blocks])
+    return fit_combiner(
+        list(logits), lambda: [({k: v[b] for k, v in logits.items()}, labels[b], weights[b]) for b in blocks]
+    )
 
 
 @pytest.mark.parametrize(("weights", "scale"), [([0.7, 0.2], 2), ([0.5], 2), ([1.0, -0.4, 0.3], 1), ([0.01, 0.02], 90)])
@@ -28,3 +31,10 @@ def test_identical_towers_that_separate_the_rows_get_equal_and_moderate_weights(
     weights = fit({"a": logits, "b": logits}, logits > 0).weights
     assert weights["a"] == pytest.approx(weights["b"])
     assert 0.5 < weights["a"] < 5
+
+
+def test_a_weight_counts_as_that_many_rows():
+    random = np.random.default_rng(0)
+    logits, labels, times = random.standard_normal(500), random.random(500) < 0.3, random.integers(0, 4, 500)
+    weighted, repeated = fit({"a": logits}, labels, times), fit({"a": logits.repeat(times)}, labels.repeat(times))
+    assert (weighted.weights["a"], weighted.bias) == pytest.approx((repeated.weights["a"], repeated.bias), abs=1e-5)

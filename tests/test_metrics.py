@@ -12,10 +12,11 @@ def sample(rows, centre, spread):
     return logits, (random.random(rows) < sigmoid(logits)).astype(np.int8)
 
 
-def over_two_workers(logits, labels, blocks):
+def over_two_workers(logits, labels, blocks, weights=None):
+    weights = np.ones(len(labels)) if weights is None else weights
     workers = Metrics(), Metrics()
     for index, block in enumerate(np.array_split(np.arange(len(labels)), blocks)):
-        workers[index % 2].add(logits[block], labels[block])
+        workers[index % 2].add(logits[block], labels[block], weights[block])
     workers[0].merge(workers[1])
     return workers[0]
 
@@ -42,18 +43,28 @@ def test_metrics_match_scikit_learn(rows, centre, spread):
     )
 
 
+def test_weighted_metrics_match_scikit_learn():
+    logits, labels = sample(5003, -1, 1)
+    weights = np.random.default_rng(1).exponential(size=5003) * (np.arange(5003) > 1000)
+    result = over_two_workers(logits, labels, 7, weights).result()
+    assert result["auc"] == pytest.approx(roc_auc_score(labels, logits, sample_weight=weights))
+    assert result["logloss"] == pytest.approx(log_loss(labels, sigmoid(logits), sample_weight=weights))
+    assert result["calibration"] == pytest.approx(weights @ sigmoid(logits) / (weights @ labels))
+    assert result["rows"] == 5003
+
+
 def test_memory_is_bounded_and_grouping_does_not_matter(monkeypatch):
     monkeypatch.setattr(module, "MAX_BINS", 4096)
     logits, labels = sample(200_000, 0, 1)
     merged = over_two_workers(logits, labels, 100)
 
-    assert sum(len(scores) for scores, _ in merged.pieces) <= 2 * 4096
+    assert len(merged.scores.totals()[0]) <= 4096
     assert merged.result()["auc"] == over_two_workers(logits[::-1], labels[::-1], 3).result()["auc"]
     assert merged.result()["auc"] == pytest.approx(roc_auc_score(labels, logits), abs=1e-5)
 
 
 def test_certain_and_wrong_scores_cost_a_finite_loss():
     metrics = Metrics()
-    metrics.add(np.array([-3e38, 3e38, -0.0, 0.0], np.float32), np.array([1, 0, 1, 0]))
+    metrics.add(np.array([-3e38, 3e38, -0.0, 0.0], np.float32), np.array([1, 0, 1, 0]), np.ones(4))
     assert metrics.result()["logloss"] == pytest.approx(1.5e38)
     assert metrics.result()["auc"] == 0.125

@@ -28,13 +28,34 @@ from tests.support import settings
         ("towers=[]", "towers"),
         ("data.train=a.csv", "data.label"),
         ("data.label=click", "data.train"),
-        ("data.numeric=[a] data.ignore=[a]", "'a' is in more than one"),
+        ("data.numeric=[a] data.ignore=[a]", "'a' is in both data.numeric and data.ignore"),
+        ("data.hashed=[a] data.buckets=[a]", "'a' is in both data.hashed and data.buckets"),
+        ("data.train=a.csv data.label=y data.group=y", "'y' is in both data.label and data.group"),
+        ("data.columns=[a,b,a]", "'a' more than once"),
+        ("data.negative_rate=0", "data.negative_rate=0"),
+        ("data.time_format=seconds", "data.time_format is one of"),
         ("data.delimiter=ab", "data.delimiter=ab"),
     ],
 )
 def test_a_bad_setting_is_named(overrides, named):
     with pytest.raises(UserError, match=re.escape(named)):
         settings(*overrides.split())
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["s3://AKIA:top/secret@bucket/a", "sftp://me:topsecret@host/a", "https://host/a.csv?v=1&X-Amz-Signature=secret"],
+)
+@pytest.mark.parametrize("key", ["data.train", "data.root", "run.dir"])
+def test_a_url_with_credentials_is_refused_without_repeating_them(url, key):
+    with pytest.raises(UserError, match="holds credentials") as caught:
+        settings("data=frappe", "data.root=here", f"{key}='{url}'")
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("url", ["s3://b/dt=1/a@2.csv", "abfs://box@account/a", "hdfs://host:8020/me@work/day_?"])
+def test_other_urls_pass(url):
+    assert settings(f"data.train='{url}'", "data.label=y").data.train == url
 
 
 def test_the_paper_preset_has_the_papers_form_and_sizes():

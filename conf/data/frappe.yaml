@@ -1,11 +1,13 @@
-# Frappe (Baltrunas et al. 2015), as the three CSV files of the AFN paper's split.
+# Frappe (Baltrunas et al. 2015), in the AFN paper's split.
 defaults:
   - synthetic
   - _self_
 
 root: ???
-train: ${data.root}/train.csv
-valid: ${data.root}/valid.csv
-test: ${data.root}/test.csv
+layouts:
+  - {train: [train.csv], valid: [valid.csv], test: [test.csv]}
+  - {train: [train.libsvm], valid: [valid.libsvm], test: [test.libsvm]}
+  - {train: [frappe.train.libfm], valid: [frappe.validation.libfm], test: [frappe.test.libfm]}
+columns: [label, user, item, daytime, weekday, isweekend, homework, cost, weather, country, city]
 label: label
 paper_neurons: 600

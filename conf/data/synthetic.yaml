@@ -2,15 +2,36 @@
 train: null
 valid: null
 test: null
-label: null
-categorical: []
-numeric: []
-ignore: []
+# For presets, which find their files below `root`.
+layouts: []
 delimiter: null
+columns: []
+
+label: null
+weight: null
+group: null
+date: null
+
+categorical: []
+hashed: []
+numeric: []
+buckets: []
+lists: []
+sequences: []
+timestamps: []
+ignore: []
+
 held_out_share: 0.1
+negative_rate: 1.0
 seed: 0
 min_count: 2
 max_vocabulary: 10000000
+hash_above: 10000000
+hash_rows: null
+bucket_count: 32
+list_separator: "|"
+sequence_length: 50
+time_format: null
 # For preset=paper: the paper sets this for each data set, and 1500 is Criteo's.
 paper_neurons: 1500
 synthetic:

@@ -1,12 +1,14 @@
 """A frozen tower's logits on held-out rows: one file for each prepared shard."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from upath import UPath
 
+from pipeline.data.rows import Rows
 from pipeline.data.shards import Shard
 from pipeline.errors import UserError
 from pipeline.storage import read_parquet, write_parquet
@@ -16,17 +18,25 @@ def write_logits(tower: UPath, split: str, shard: str, rows: NDArray, logits: ND
     write_parquet(tower / "logits" / split / shard, pa.table({"row": rows, "logit": logits}))
 
 
+class Scored(NamedTuple):
+    # By tower.
+    logits: dict[str, NDArray]
+    labels: NDArray
+    weights: NDArray
+    groups: NDArray | None
+
+
 def matched_logits(
     prepared: UPath, towers: Mapping[str, UPath], split: str, shards: Sequence[Shard]
-) -> Iterator[tuple[dict[str, NDArray], NDArray]]:
-    """Each tower's logits and the labels, a shard at a time, lined up by row number."""
+) -> Iterator[Scored]:
+    """A shard at a time, lined up by row number."""
     for shard in shards:
-        truth = read_parquet(prepared / split / shard.name, ["row", "label"]).sort_by("row")
-        logits = {}
+        table = read_parquet(prepared / split / shard.name, ["row", "label", "weight", "group"]).sort_by("row")
+        truth, logits = Rows.from_table(table), {}
         for name, folder in towers.items():
             path = folder / "logits" / split / shard.name
             scores = read_parquet(path).sort_by("row")
-            if not np.array_equal(scores["row"], truth["row"]):
+            if not np.array_equal(scores["row"], truth.row):
                 raise UserError(f"{path} does not hold each prepared row once. Delete {folder} and train again.")
             logits[name] = scores["logit"].to_numpy()
-        yield logits, truth["label"].to_numpy()
+        yield Scored(logits, truth.label, truth.weights, truth.group)

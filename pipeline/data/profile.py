@@ -1,133 +1,140 @@
-"""Mergeable summaries of raw rows, from which the schema is inferred and encoders are fitted."""
+"""What one column holds in the training rows. Nothing here depends on how the rows are cut into blocks."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from pipeline.data.splits import SplitRule, shuffle_keys
-from pipeline.data.values import Cells, is_supported
+from pipeline.data import times, values
+from pipeline.data.cells import Cells
+from pipeline.data.fields import CLOCK, hashed_rows
+from pipeline.data.raw.parts import Span, blaming_cells
+from pipeline.errors import UserError
 from pipeline.settings import DataSettings
+from pipeline.tally import Histogram, Tally, to_ordered
 
-SAMPLE_SIZE = 2**14
+NUMBER_BINS = 2**14
+ID_ROLES = ("categorical", "hashed", "lists", "sequences")
+DAMAGED = (
+    "looks numeric, but holds {}. Numbers take a decimal point, and no grouping or sign of a unit. "
+    "Correct such cells, or list the column in data.categorical or data.ignore."
+)
 
-
-@dataclass
-class KeyCounts:
-    """Exact until there are more than twice `capacity` keys; then the rarest are forgotten."""
-
-    capacity: int
-    pieces: list[tuple[NDArray[np.int64], NDArray[np.int64]]] = field(default_factory=list)
-
-    def merge(self, other: "KeyCounts") -> None:
-        self.pieces += other.pieces
-        sizes = [len(keys) for keys, _ in self.pieces]
-        # Merging only once the new pieces outweigh the first keeps the total work near linear.
-        if len(sizes) > 1 and sum(sizes[1:]) >= sizes[0]:
-            self.pieces = [self.most_frequent(2 * self.capacity)]
-
-    def most_frequent(self, limit: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Ascending keys and their counts."""
-        keys, counts = (np.concatenate(column) for column in zip(*self.pieces, strict=True))
-        keys, positions = np.unique(keys, return_inverse=True)
-        counts = np.bincount(positions, counts).astype(np.int64)
-        if len(keys) > limit:
-            kept = np.sort(np.argsort(-counts, kind="stable")[:limit])
-            keys, counts = keys[kept], counts[kept]
-        return keys, counts
+# A column's cells in one block, its rows' roles, and the files that they came from.
+ColumnBlock = tuple[Cells, NDArray[np.int8], Sequence[Span]]
 
 
-@dataclass
+class IdCounts:
+    """Non-clicks and clicks for each id or, once there are too many ids, for each row of a hashed table."""
+
+    def __init__(self, data: DataSettings) -> None:
+        self._data, self.exact = data, Tally()
+        self.hashed: NDArray[np.int64] | None = None
+
+    def add(self, keys: NDArray[np.int64], amounts: NDArray) -> None:
+        if self.hashed is not None:
+            rows = hashed_rows(keys, len(self.hashed))
+            for label in (0, 1):
+                np.add.at(self.hashed[:, label], rows, amounts[:, label])
+        else:
+            self.exact.add(keys, amounts)
+            if len(self.exact) > self._data.hash_above:
+                self._hash()
+
+    def finish(self, must_hash: bool) -> None:
+        if self.hashed is None and (len(self.exact.totals()[0]) > self._data.hash_above or must_hash):
+            self._hash()
+
+    def _hash(self) -> None:
+        data, (keys, amounts) = self._data, self.exact.totals()
+        rows = data.hash_rows or min(4 * min(len(keys), data.hash_above), data.max_vocabulary)
+        self.exact, self.hashed = Tally(), np.zeros((rows, 2), np.int64)
+        self.add(keys, amounts)
+
+
 class ColumnProfile:
-    """One column over training rows."""
+    """`role` is the setting that says what the column is, if any does."""
 
-    counts: KeyCounts
-    unsupported_type: str | None = None
-    # The first cell of text that is no number, and how many there are.
-    non_number: str | None = None
-    non_numbers: int = 0
-    has_fractions: bool = False
-    # Counting is skipped where a block looks numeric.
-    is_fully_counted: bool = True
-    numbers_present: int = 0
-    # [shuffle key, number] for the numbers with the smallest keys: a uniform sample.
-    sample: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 2)))
+    def __init__(self, role: str | None, data: DataSettings) -> None:
+        self._role, self._time_format = role, data.time_format
+        # Non-clicks and clicks: of all cells, and by each way to read them.
+        self.amounts = np.zeros(2, np.int64)
+        self.ids, self.numbers = IdCounts(data), Histogram(NUMBER_BINS)
+        self.clock = {reading: Tally() for reading in CLOCK}
+        # Ids are not counted in a block that looks like fractions or times.
+        self.has_all_ids = True
+        self.has_fractions = False
+        # Cells of text that is no number, two of their values, and those that look like numbers gone wrong.
+        self.texts, self.words, self.damaged = 0, set[str](), 0
+        # These hold for held-out rows too, which must be encoded in the end.
+        self.is_times, self.has_text = role in (None, "timestamps"), False
+        self.damage: UserError | None = None
 
-    def merge(self, other: "ColumnProfile") -> None:
-        self.counts.merge(other.counts)
-        self.unsupported_type = self.unsupported_type or other.unsupported_type
-        self.non_number = self.non_number or other.non_number
-        self.non_numbers += other.non_numbers
-        self.has_fractions |= other.has_fractions
-        self.is_fully_counted &= other.is_fully_counted
-        self.numbers_present += other.numbers_present
-        self.sample = _smallest(np.concatenate([self.sample, other.sample]))
+    @classmethod
+    def of(cls, blocks: Iterable[ColumnBlock], role: str | None, data: DataSettings) -> "ColumnProfile":
+        profile = cls(role, data)
+        for cells, roles, spans in blocks:
+            with blaming_cells(spans):
+                profile._observe(cells, roles, spans)
+        return profile
 
+    def _observe(self, cells: Cells, roles: NDArray[np.int8], spans: Sequence[Span]) -> None:
+        amounts = _training_amounts(cells, roles)
+        is_seen = (amounts[:, 0] + amounts[:, 1]) > 0
+        self.amounts += amounts.sum(axis=0)
+        needs_ids = self._role in ID_ROLES
+        if (seconds := self._seconds(cells)) is not None:
+            for reading, tally in self.clock.items():
+                tally.add(CLOCK[reading](seconds[is_seen]), amounts[is_seen])
+        if self._role in ("numeric", "buckets"):
+            self._observe_numbers(cells.numbers(), amounts, is_seen)
+        elif self._role is None:
+            numbers, is_text = cells.numbers_and_text()
+            is_fractions = self._observe_numbers(numbers, amounts, is_seen)
+            if is_text.any():
+                self._observe_text(cells, is_text, amounts[:, 0] + amounts[:, 1], spans)
+            needs_ids = not is_fractions and (seconds is None or not is_text.any())
+        if needs_ids:
+            self.ids.add(cells.keys()[is_seen], amounts.compress(is_seen, axis=0))
+        self.has_all_ids &= needs_ids
 
-@dataclass
-class Profile:
-    # Rows by split and label, as the label was written: 1, 0 or -1.
-    labels: Counter[tuple[str, int]] = field(default_factory=Counter)
-    columns: dict[str, ColumnProfile] = field(default_factory=dict)
+    def _seconds(self, cells: Cells) -> NDArray[np.int64] | None:
+        """None, from the first cell on that is no time."""
+        if self._role == "timestamps":
+            return cells.seconds(self._time_format)
+        if not self.is_times:
+            return None
+        seconds = np.full(len(cells.distinct), values.MISSING_KEY)
+        if values.is_text(cells.cleaned.type):
+            seconds = times.read_iso(cells.cleaned)
+        self.is_times = bool(((seconds == values.MISSING_KEY) == cells.is_missing()).all())
+        return seconds if self.is_times else None
 
-    def merge(self, other: "Profile") -> None:
-        self.labels += other.labels
-        for name, column in other.columns.items():
-            if name in self.columns:
-                self.columns[name].merge(column)
-            else:
-                self.columns[name] = column
+    def _observe_numbers(self, numbers: NDArray[np.float64], amounts: NDArray, is_seen: NDArray[np.bool_]) -> bool:
+        """Whether some are fractions."""
+        is_present = is_seen & ~np.isnan(numbers)
+        numbers = numbers[is_present]
+        self.numbers.add(to_ordered(numbers), amounts.compress(is_present, axis=0))
+        has_fractions = bool((numbers != np.floor(numbers)).any())
+        self.has_fractions |= has_fractions
+        return has_fractions
 
-    def rows(self, split: str) -> int:
-        return sum(self.labels[split, label] for label in (-1, 0, 1))
-
-    def clicks(self, split: str) -> int:
-        return self.labels[split, 1]
-
-
-def profile_block(rows: NDArray[np.int64], table: pa.Table, rule: SplitRule, data: DataSettings) -> Profile:
-    profile, masks = Profile(), rule.masks(rows)
-    labels = Cells(data.label_column, table[data.label_column]).labels()
-    for split, mask in masks.items():
-        profile.labels.update({(split, label): int((labels[mask] == label).sum()) for label in (-1, 0, 1)})
-    if masks["train"].any():
-        training = table.drop_columns(data.label_column).filter(masks["train"])
-        profile.columns = dict(_profile_columns(training, shuffle_keys(rows[masks["train"]], data.seed), data))
-    return profile
-
-
-def _profile_columns(
-    table: pa.Table, sample_keys: NDArray[np.float64], data: DataSettings
-) -> Iterator[tuple[str, ColumnProfile]]:
-    for name, values in zip(table.column_names, table.columns, strict=True):
-        column = ColumnProfile(KeyCounts(data.max_vocabulary))
-        if is_supported(values.type) or name in data.categorical + data.numeric:
-            _observe(column, Cells(name, values), sample_keys, data)
-        else:
-            column.unsupported_type = str(values.type)
-        yield name, column
-
-
-def _observe(column: ColumnProfile, cells: Cells, sample_keys: NDArray[np.float64], data: DataSettings) -> None:
-    must_be_numeric = cells.name in data.numeric
-    if cells.name not in data.categorical:
-        if must_be_numeric:
-            numbers = cells.numbers()
-        else:
-            numbers, column.non_number, column.non_numbers = cells.numbers_and_text()
-        present = np.column_stack([sample_keys, numbers])[~np.isnan(numbers)]
-        column.has_fractions = bool((present[:, 1] != np.floor(present[:, 1])).any())
-        column.numbers_present, column.sample = len(present), _smallest(present)
-    if must_be_numeric or (column.has_fractions and not column.non_numbers):
-        column.is_fully_counted = False
-    else:
-        column.counts.pieces.append(np.unique(cells.keys(), return_counts=True))
+    def _observe_text(self, cells: Cells, is_text: NDArray[np.bool_], counts: NDArray, spans: Sequence[Span]) -> None:
+        is_damaged = values.are_damaged_numbers(cells.cleaned)
+        self.has_text = True
+        self.texts += int(counts @ is_text)
+        self.damaged += int(counts @ is_damaged)
+        if len(self.words) < 2:
+            self.words |= set(cells.cleaned.filter(is_text & (counts > 0)).unique()[:2].to_pylist())
+        try:
+            with blaming_cells(spans):
+                cells.refuse(is_damaged, DAMAGED)
+        except UserError as error:
+            self.damage = self.damage or error
 
 
-def _smallest(sample: NDArray[np.float64]) -> NDArray[np.float64]:
-    if len(sample) <= SAMPLE_SIZE:
-        return sample
-    return sample[np.argpartition(sample[:, 0], SAMPLE_SIZE)[:SAMPLE_SIZE]]
+def _training_amounts(cells: Cells, roles: NDArray[np.int8]) -> NDArray[np.int64]:
+    """Each distinct value's non-clicks and clicks."""
+    classes = np.minimum(roles, 2) if cells.lengths is None else np.minimum(roles, 2).repeat(cells.lengths)
+    slots = cells.positions.astype(np.intp) * 3 + classes
+    return np.bincount(slots, minlength=3 * len(cells.distinct)).reshape(-1, 3)[:, :2]

@@ -1,97 +1,116 @@
-"""Deciding what each column is, and fitting its encoder."""
+"""Deciding what a column is, and fitting its fields."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
-from pipeline.data.encoders import Categorical, Encoder, Numeric
-from pipeline.data.profile import ColumnProfile, Profile
-from pipeline.data.splits import SPLITS
-from pipeline.errors import UserError
+from pipeline.data import evidence
+from pipeline.data.fields import Bucketed, Categorical, Field, Hashed, Numeric, Reading
+from pipeline.data.profile import ColumnBlock, ColumnProfile, IdCounts
+from pipeline.data.values import MISSING_KEY
 from pipeline.settings import DataSettings
+from pipeline.tally import from_ordered
 
-# Up to this much text among fractional numbers is taken for damage, and more for a column of ids.
+# Up to this much text among fractional numbers counts as missing; more makes a column of ids.
 STRAY_SHARE = 0.1
+SET_ASIDE = "set aside"
 
 
 @dataclass(frozen=True)
-class SetAside:
-    reason: str
+class Verdict:
+    kind: str
+    description: str
+    fields: Sequence[Field] = ()
+    gives_label_away: bool = False
 
 
-def check_labels(profile: Profile, data: DataSettings) -> None:
-    if {label for _, label in +profile.labels} >= {-1, 0}:
-        raise UserError(f"Label column {data.label_column!r} holds both -1 and 0; it must have two values.")
-    for split in SPLITS:
-        rows, clicks = profile.rows(split), profile.clicks(split)
-        if clicks in (0, rows):
-            raise UserError(
-                f"The {split} split has {rows:,} rows and {clicks:,} clicks in {data.label_column!r}; "
-                "every split needs rows of both classes."
-            )
+def fit_column(name: str, role: str | None, blocks: Callable[[], Iterable[ColumnBlock]], data: DataSettings) -> Verdict:
+    """`role` is the setting that says what the column is, if any does."""
+    profile = ColumnProfile.of(blocks(), role, data)
+    if role in ("numeric", "buckets"):
+        return _numbers(name, profile, "number", data.bucket_count if role == "buckets" else None)
+    if role == "timestamps" or (profile.is_times and profile.has_text):
+        return _clock(name, profile)
+    if role:
+        return _ids(name, profile.ids, data, role)
 
-
-def check_unambiguous(profile: Profile) -> None:
-    """Refuses columns that look like numbers gone wrong. As ids they would silently lose their order."""
-    for name, column in profile.columns.items():
-        if column.non_number is None:
-            continue
-        is_stray = column.has_fractions and column.non_numbers <= STRAY_SHARE * column.numbers_present
-        if is_stray or re.fullmatch(r"[+-]?[\d.]+,\d+", column.non_number):
-            raise UserError(
-                f"Column {name!r} looks numeric, but holds {column.non_number[:60]!r}. Numbers take a decimal "
-                "point and no grouping. Correct such cells, or list the column in data.categorical or data.ignore."
-            )
-
-
-def needing_recount(profile: Profile, data: DataSettings) -> list[str]:
-    """Columns that looked numeric in some blocks and turned out to hold text in others."""
-    return [
-        name
-        for name, column in profile.columns.items()
-        if not (column.is_fully_counted or _is_numeric(name, column, data))
-    ]
-
-
-def fit_encoder(profile: Profile, data: DataSettings) -> tuple[Encoder, list[tuple[str, str, str]]]:
-    """The encoder, and each column's name, kind and description."""
-    fitted = [_fit(name, column, profile.rows("train"), data) for name, column in profile.columns.items()]
-    encoder = Encoder(
-        [field for field in fitted if isinstance(field, Categorical)],
-        [field for field in fitted if isinstance(field, Numeric)],
+    numbers, amounts = profile.numbers.totals()
+    has_few_words = profile.texts <= STRAY_SHARE * amounts.sum() or len(profile.words) == 1
+    is_numeric = profile.has_fractions and has_few_words
+    # As ids, numbers gone wrong would silently lose their order.
+    if profile.damage and (is_numeric or 2 * profile.damaged >= profile.texts):
+        raise profile.damage
+    if is_numeric:
+        return _numbers(name, profile, "number or text" if profile.has_text else "number")
+    counted = profile if profile.has_all_ids else ColumnProfile.of(blocks(), "categorical", data)
+    as_ids = _ids(name, counted.ids, data, None)
+    # Whole numbers may be ids or counts. Where their order tells, the towers get both readings.
+    if profile.damage or not has_few_words or not evidence.order_matters(amounts):
+        return as_ids
+    as_numbers = _numbers(name, profile, "number or text")
+    if not as_ids.fields:
+        return as_numbers if evidence.has_long_tail(from_ordered(numbers), amounts.sum(axis=1)) else as_ids
+    return replace(
+        as_ids,
+        kind=f"{as_ids.kind} and numeric",
+        fields=[*as_ids.fields, *as_numbers.fields],
+        gives_label_away=as_ids.gives_label_away or as_numbers.gives_label_away,
     )
-    schema = [(name, *_describe(field)) for name, field in zip(profile.columns, fitted, strict=True)]
-    if not encoder.fields:
-        reasons = "; ".join(f"{name!r}: {reason}" for name, _, reason in schema)
-        raise UserError(f"No column is left to learn from. {reasons}".strip())
-    return encoder, schema
 
 
-def _is_numeric(name: str, column: ColumnProfile, data: DataSettings) -> bool:
-    return name in data.numeric or (column.has_fractions and column.non_number is None)
+def _numbers(name: str, profile: ColumnProfile, reading: Reading, buckets: int | None = None) -> Verdict:
+    keys, amounts = profile.numbers.totals()
+    missing = profile.amounts - amounts.sum(axis=0)
+    if len(keys) + missing.any() < 2:
+        return Verdict(SET_ASIDE, "constant" if len(keys) else "always missing")
+    fitted = from_ordered(keys), amounts.sum(axis=1), int(missing.sum())
+    field = Bucketed.fit(name, *fitted, buckets) if buckets else Numeric.fit(name, reading, *fitted)
+    description = f"{missing.sum() / profile.amounts.sum():.1%} missing"
+    if profile.texts:
+        description += f", counting {profile.texts:,} cells of text such as {min(profile.words)[:30]!r}"
+    if buckets:
+        description = f"{len(field.counts) - 1} buckets, {description}"
+    return Verdict(
+        "buckets" if buckets else "numeric", description, [field], evidence.numbers_give_label_away(amounts, missing)
+    )
 
 
-def _fit(name: str, column: ColumnProfile, rows: int, data: DataSettings) -> Categorical | Numeric | SetAside:
-    if column.unsupported_type:
-        return SetAside(f"type {column.unsupported_type} is not supported")
-    if _is_numeric(name, column, data):
-        if not column.numbers_present:
-            return SetAside("always missing")
-        return Numeric.fit(name, column.sample[:, 1], column.numbers_present, rows - column.numbers_present)
-    keys, counts = column.counts.most_frequent(data.max_vocabulary)
-    is_kept = counts >= data.min_count
-    if not is_kept.any():
-        return SetAside(f"no value occurs {data.min_count} times")
-    if counts[0] == rows:
-        return SetAside("constant")
-    return Categorical(name, keys[is_kept], np.append(rows - counts[is_kept].sum(), counts[is_kept]))
+def _clock(name: str, profile: ColumnProfile) -> Verdict:
+    varying = {reading: tally.totals() for reading, tally in profile.clock.items() if len(tally.totals()[0]) > 1}
+    if not varying:
+        return Verdict(SET_ASIDE, "constant in hour and weekday")
+    fields = [
+        Categorical(name, cast(Reading, reading), np.append(0, amounts.sum(axis=1)), keys)
+        for reading, (keys, amounts) in varying.items()
+    ]
+    leaks = any(evidence.ids_give_label_away(amounts) for _, amounts in varying.values())
+    return Verdict("timestamp", f"{' and '.join(varying)}, in UTC", fields, leaks)
 
 
-def _describe(field: Categorical | Numeric | SetAside) -> tuple[str, str]:
-    if isinstance(field, SetAside):
-        return "set aside", field.reason
-    share = field.counts[0] / field.counts.sum()
-    if isinstance(field, Numeric):
-        return "numeric", f"{share:.1%} missing"
-    return "categorical", f"{len(field.keys):,} values, {share:.1%} of rows rare"
+def _ids(name: str, ids: IdCounts, data: DataSettings, role: str | None) -> Verdict:
+    ids.finish(must_hash=name in data.hashed)
+    keys, amounts = ids.exact.totals()
+    amounts = amounts if ids.hashed is None else ids.hashed
+    counts = amounts[:, 0] + amounts[:, 1]
+    if role is None and (evidence.is_unique if ids.hashed is None else evidence.is_unique_when_hashed)(counts):
+        return Verdict(SET_ASIDE, "unique per row")
+    if np.count_nonzero(counts) == 1:
+        return Verdict(SET_ASIDE, "always missing" if MISSING_KEY in keys else "constant")
+    field: Field
+    if ids.hashed is not None:
+        field, kind = Hashed(name, "id", counts), "hashed"
+        description = f"{len(counts):,} hashed rows, {np.count_nonzero(counts) / len(counts):.0%} in use"
+    else:
+        kept = np.flatnonzero(counts >= data.min_count)
+        if not len(kept):
+            return Verdict(SET_ASIDE, f"no value occurs {data.min_count} times")
+        if len(kept) > data.max_vocabulary:
+            kept = np.sort(kept[np.argsort(-counts[kept], kind="stable")[: data.max_vocabulary]])
+        rare = counts.sum() - counts[kept].sum()
+        field, kind = Categorical(name, "id", np.append(rare, counts[kept]), keys[kept]), "categorical"
+        description = f"{len(kept):,} values, {rare / counts.sum():.1%} of cells rare"
+    if role in ("lists", "sequences"):
+        return Verdict(role.removesuffix("s"), description, [field])
+    return Verdict(kind, description, [field], evidence.ids_give_label_away(amounts))

@@ -11,10 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from upath import UPath
 
-from pipeline.data.shards import Rows, Shard, write_shard
+from pipeline.data.rows import Rows
+from pipeline.data.shards import Shard, write_shard
 from pipeline.data.splits import shuffled_order
+from pipeline.storage import open_ranges
 
 CHUNK_ROWS = 1024
 
@@ -24,8 +27,9 @@ class Chunk(NamedTuple):
     row_group: int
 
 
-def spill(folder: UPath, rows: Rows, seed: int) -> Shard:
-    return write_shard(folder, rows[shuffled_order(rows.row, seed)], CHUNK_ROWS)
+def spill(folder: UPath, rows: Rows, chosen: NDArray[np.intp], seed: int) -> Shard:
+    shuffled = rows[chosen[shuffled_order(rows.row[chosen], seed)]]
+    return write_shard(folder, shuffled, row_group_size=CHUNK_ROWS, compression=None)
 
 
 def deal(spills: Sequence[Shard], shard_rows: int, seed: int) -> list[list[Chunk]]:
@@ -44,8 +48,7 @@ def deal(spills: Sequence[Shard], shard_rows: int, seed: int) -> list[list[Chunk
 def gather(folder: UPath, chunks: Sequence[Chunk], seed: int) -> Rows:
     tables = []
     for name, group in groupby(sorted(chunks), key=lambda chunk: chunk.spill):
-        # Without read-ahead, which on object storage would fetch the whole file for one chunk.
-        with folder.fs.open((folder / name).path, "rb", cache_type="none") as stream:
+        with open_ranges(folder / name) as stream:
             wanted = [chunk.row_group for chunk in group]
             tables.append(pq.ParquetFile(stream).read_row_groups(wanted, use_threads=False))
     rows = Rows.from_table(pa.concat_tables(tables))

@@ -1,56 +1,43 @@
-"""Running a function over a list of items as a Ray Data stream, in the list's order."""
+"""Running a function over a list of items as Ray tasks."""
 
-import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-import pyarrow as pa
-import ray.data
-from ray.data import Datasource, ReadTask, TaskPoolStrategy
-from ray.data.block import BlockMetadata
+import ray
 
 from pipeline.errors import unwrapping_user_errors
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Background tasks that run at once for one stream.
-READERS = 1
+# Tasks that are submitted ahead of the one awaited.
+WINDOW = 4096
 
 
-class _Items(Datasource):
-    def __init__(self, readers: Sequence[Callable[[], Iterable[pa.Table]]]) -> None:
-        super().__init__()
-        self._readers = readers
+def results(items: Iterable[Item], function: Callable[..., Result], *shared: Any) -> Iterator[Result]:
+    """`function(item, *shared)` for each item, in order. A node gets one copy of what is shared.
 
-    def estimate_inmemory_data_size(self) -> None:
-        return None
-
-    def get_read_tasks(self, *args: Any, **kwargs: Any) -> list[ReadTask]:
-        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ReadTask(reader, unknown) for reader in self._readers]
-
-
-def blocks(
-    items: Sequence[Item], tables: Callable[[Item], Iterable[pa.Table]], background: bool = False
-) -> Iterator[pa.Table]:
-    """One task per item. Background tasks reserve no CPU, so they run even when workers hold them all."""
-    options: dict[str, Any] = {"num_cpus": 0, "compute": TaskPoolStrategy(size=READERS)} if background else {}
-    source = _Items([partial(tables, item) for item in items])
-    stream = ray.data.read_datasource(source, override_num_blocks=len(items), **options)
-    stream.context.enable_progress_bars = False
-    stream.context.execution_options.preserve_order = True
-    with unwrapping_user_errors():
-        # A task that yields nothing still sends a block, with no columns.
-        yield from filter(len, stream.iter_batches(batch_size=None, batch_format="pyarrow"))
+    Plain tasks, since Ray Data's scheduler leaves a quarter of the time idle between short ones.
+    """
+    reference, pending = ray.put((function, shared)), deque[ray.ObjectRef]()
+    try:
+        with unwrapping_user_errors():
+            for item in items:
+                pending.append(_call.remote(item, reference))
+                if len(pending) > WINDOW:
+                    yield ray.get(pending.popleft())
+            while pending:
+                yield ray.get(pending.popleft())
+    except Exception:
+        # So that nothing goes on writing after the error is reported.
+        for task in pending:
+            ray.cancel(task, force=True)
+        ray.wait(list(pending), num_returns=len(pending), timeout=30, fetch_local=False)
+        raise
 
 
-def results(items: Sequence[Item], function: Callable[[Item], Iterable[Result]]) -> Iterator[Result]:
-    """All that `function` yields for each item."""
-
-    def pickled(item: Item) -> Iterator[pa.Table]:
-        return (pa.table({"result": [pickle.dumps(result)]}) for result in function(item))
-
-    for block in blocks(items, pickled):
-        yield from map(pickle.loads, block["result"].to_pylist())
+@ray.remote
+def _call(item: Any, work: Any) -> Any:
+    function, shared = work
+    return function(item, *shared)

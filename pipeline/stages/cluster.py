@@ -14,6 +14,7 @@ from upath import UPath
 
 from pipeline.errors import UserError
 from pipeline.settings import ClusterSettings
+from pipeline.storage import make_folder
 
 EMBEDDED_ENVIRONMENT = {
     # Despite its name, this makes every Ray process bind to loopback.
@@ -110,7 +111,7 @@ def _joined_ray(address: str | None) -> Iterator[None]:
 def _output_to(log: UPath) -> Iterator[None]:
     """Appends what libraries print, here or in a worker, to `log`. A remote log is written at the end."""
     try:
-        log.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(log.parent)
     except OSError as error:
         raise UserError(f"Cannot write to {log.parent.parent}: {error}") from error
     with ExitStack() as stack:

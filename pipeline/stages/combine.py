@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from functools import partial
-
-from numpy.typing import NDArray
 
 from pipeline.combiner import Combiner, fit_combiner
-from pipeline.data.logits import matched_logits
+from pipeline.data.logits import Scored, matched_logits
 from pipeline.errors import UserError
 from pipeline.stages.run import Run
 
@@ -23,13 +20,13 @@ def trained_towers(run: Run, names: Iterable[str]) -> dict[str, str]:
     return fingerprints
 
 
-def tower_logits(run: Run, names: Iterable[str], split: str) -> Iterator[tuple[dict[str, NDArray], NDArray]]:
+def tower_logits(run: Run, names: Iterable[str], split: str) -> Iterator[Scored]:
     folders = {name: run.tower(name).folder for name in names}
     return matched_logits(run.prepared.folder, folders, split, run.shards()[split])
 
 
 def combine(run: Run, towers: dict[str, str], fingerprint: str) -> None:
-    combiner = fit_combiner(list(towers), partial(tower_logits, run, towers, "valid"))
+    combiner = fit_combiner(list(towers), lambda: (scored[:3] for scored in tower_logits(run, towers, "valid")))
     run.combiner.start_afresh(fingerprint)
     run.combiner.finish(towers=towers, combiner=asdict(combiner))
 

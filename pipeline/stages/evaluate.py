@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pipeline import exported
 from pipeline.combiner import Combiner
-from pipeline.data.encoders import Encoder
+from pipeline.data.encoder import Encoder
 from pipeline.data.splits import HELD_OUT
+from pipeline.data.values import MISSING_KEY
+from pipeline.group_auc import GroupAuc
 from pipeline.metrics import Metrics
 from pipeline.models.tower import build_tower
 from pipeline.settings import ENSEMBLE
@@ -21,12 +25,18 @@ from pipeline.training.progress import Progress
 def measure(run: Run, combiner: Combiner) -> dict[str, dict[str, Any]]:
     results: dict[str, dict[str, Any]] = {name: {} for name in [*combiner.weights, ENSEMBLE]}
     for split in HELD_OUT:
-        metrics = {name: Metrics() for name in results}
-        for logits, labels in tower_logits(run, combiner.weights, split):
-            for name, values in {**logits, ENSEMBLE: combiner.logits(logits)}.items():
-                metrics[name].add(values, labels)
-        for name in results:
-            results[name][split] = metrics[name].result()
+        with TemporaryDirectory() as folder:
+            rows = sum(shard.rows for shard in run.shards()[split])
+            metrics, grouped = {name: Metrics() for name in results}, dict[str, GroupAuc]()
+            for logits, labels, weights, groups in tower_logits(run, combiner.weights, split):
+                for name, values in {**logits, ENSEMBLE: combiner.logits(logits)}.items():
+                    metrics[name].add(values, labels, weights)
+                    if groups is not None:
+                        # Rows without a group have nothing to do with each other.
+                        chosen = (array[groups != MISSING_KEY] for array in (groups, values, labels, weights))
+                        grouped.setdefault(name, GroupAuc(Path(folder, name), rows)).add(*chosen)
+            for name in results:
+                results[name][split] = metrics[name].result() | (grouped[name].result() if grouped else {})
     return results
 
 
@@ -47,4 +57,5 @@ def export(run: Run, made_from: Mapping[str, str]) -> None:
     for path in (run.metrics, run.model / exported.MANIFEST, run.model):
         remove(path)
     move_into(staging, run.model)
-    exported.write_manifest(run.model, towers, combiner, metrics=metrics, made_from=made_from)
+    about = {key: prepared[key] for key in ("logit_offset", "text_format") if key in prepared}
+    exported.write_manifest(run.model, towers, combiner, **about, metrics=metrics, made_from=made_from)

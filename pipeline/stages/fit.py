@@ -7,7 +7,8 @@ from functools import cached_property
 
 import torch
 
-from pipeline.data.sources import Sources
+from pipeline.data.raw.sources import Sources
+from pipeline.data.splits import SPLITS
 from pipeline.errors import UserError
 from pipeline.models.products import wants_bf16
 from pipeline.settings import FitSettings
@@ -17,7 +18,14 @@ from pipeline.stages.combine import combine, trained_towers
 from pipeline.stages.placement import require_gpus
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal, shown
-from pipeline.storage import fingerprint, locate, write_json
+from pipeline.storage import fingerprint, locate, scratch_folder, write_json
+
+# With these values they are no part of a fingerprint, so that a run from before they existed still resumes.
+NEUTRAL_SETTINGS = {
+    **dict.fromkeys(["weight", "group", "date", "hash_rows", "time_format"]),
+    **{key: list[str]() for key in ("hashed", "buckets", "lists", "sequences", "timestamps")},
+    **{"negative_rate": 1, "hash_above": 10**7, "bucket_count": 32, "list_separator": "|", "sequence_length": 50},
+}
 
 
 class Fit:
@@ -48,15 +56,19 @@ class Fit:
             self.terminal.say("This is the built-in SYNTHETIC click log; data.train and data.label choose your own.")
         if not stage.is_done(planned):
             self._protect_prepared_files()
-            self._begin({"data": planned})
+            self.run.protect_model({"data": planned})
+            self.run.claim()
             self.terminal.say(f"Preparing the data in {shown(self.run.folder)} ...")
             self.cluster.connect()
-            from pipeline.stages.prepare import prepare, write_synthetic
+            from pipeline.stages.prepare import examine, write_synthetic
 
             if self._sources is None:
                 data = write_synthetic(self.run.synthetic, data, planned)
-            manifest = prepare(stage, self._sources or Sources.find(data), data, planned)
-            stage.finish(**manifest, is_synthetic=self._sources is None)
+            with scratch_folder(self.run.folder / ".prepare.partial") as scratch:
+                examined = examine(self._sources or Sources.find(data), data, scratch)
+                self._begin({"data": planned})
+                stage.start_afresh(planned)
+                stage.finish(**examined.write(stage.folder), is_synthetic=self._sources is None)
         summary.show_data(self.terminal, self.run.finished(stage, "prepare"))
 
     def train(self) -> None:
@@ -122,12 +134,13 @@ class Fit:
 
     @cached_property
     def _sources(self) -> Sources | None:
-        return Sources.find(self.settings.data) if self.settings.data.train else None
+        return None if self.settings.data.is_synthetic else Sources.find(self.settings.data)
 
     @cached_property
     def _data_fingerprint(self) -> str:
-        # The files stand for their locations, which can be spelled in many ways.
-        settings = self.settings.data.model_dump(exclude={"root", "train", "valid", "test", "paper_neurons"})
+        # The files stand for their locations, which can be spelled in many ways, and for their columns' names.
+        given = self.settings.data.model_dump(exclude={"root", "layouts", *SPLITS, "columns", "paper_neurons"})
+        settings = {key: value for key, value in given.items() if (key, value) not in NEUTRAL_SETTINGS.items()}
         return fingerprint(settings, self._sources and self._sources.versions())
 
     def _tower_fingerprints(self, data: str) -> dict[str, str]:

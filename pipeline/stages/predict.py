@@ -1,6 +1,6 @@
 """Scoring raw files with an exported model."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import closing
 from functools import lru_cache, partial
 
@@ -9,15 +9,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from upath import UPath
 
-from pipeline.data.encoders import Encoder
-from pipeline.data.files import Part, blaming, find_files, split_into_parts
+from pipeline.data.encoder import Encoder
+from pipeline.data.raw.files import RawFile, TextFormat, find_files
+from pipeline.data.raw.parts import Part, blaming_cells, read_blocks, split_into_parts
+from pipeline.data.raw.sources import file_version
 from pipeline.errors import UserError
+from pipeline.exported import MANIFEST as MODEL_MANIFEST
 from pipeline.exported import Model, read_manifest
 from pipeline.settings import PredictSettings
 from pipeline.stages.cluster import Cluster
 from pipeline.stages.stage import MANIFEST, STARTED, Stage
 from pipeline.stages.terminal import Terminal, shown
-from pipeline.storage import fingerprint, locate, move_into, remove, write_parquet
+from pipeline.storage import fingerprint, locate, move_into, read_json, remove, write_parquet
 
 PROBABILITY = "probability"
 SCORES, STAGING, LOGS = "scores-", "_partial", "_logs"
@@ -28,13 +31,14 @@ def predict(settings: PredictSettings) -> None:
     manifest, keep = read_manifest(model), list(dict.fromkeys(settings.keep))
     if PROBABILITY in keep:
         raise UserError(f"keep cannot hold {PROBABILITY!r}, which is the name of the scores' column.")
-    files = find_files(settings.input, "input", settings.delimiter)
+    files = find_files(settings.input, "input", _text_format(settings, TextFormat(**manifest["text_format"])))
     features = Encoder.saved_columns(model / "encoders")
     for file in files:
         file.require(features, "a feature of the model")
         file.require(keep, "keep")
+    kept = pa.schema({name: _common_type(name, files) for name in keep})
 
-    planned = fingerprint(manifest, [(str(file.path), file.version) for file in files], keep, settings.delimiter)
+    planned = fingerprint(read_json(model / MODEL_MANIFEST), list(map(file_version, files)), keep, settings.delimiter)
     if not output.is_done(planned):
         _require_replaceable(output, settings.overwrite)
         # Staged, so that bad input leaves earlier scores as they were.
@@ -44,10 +48,10 @@ def predict(settings: PredictSettings) -> None:
             cluster.connect()
             from pipeline.data import tasks
 
-            score = partial(_score, model=model, version=planned, keep=keep, folder=staging)
+            score = partial(_score, model=model, version=planned, kept=kept, folder=staging)
             rows = sum(tasks.results(split_into_parts(files), score))
         if not rows:
-            _write_scores(staging, 0, pa.table({name: pa.nulls(0) for name in keep}), np.empty(0))
+            _write_scores(staging, 0, 0, 0, kept.empty_table(), np.empty(0))
         output.start_afresh(planned, sparing=(STAGING, LOGS))
         move_into(staging, output.folder)
         output.finish(rows=rows)
@@ -67,19 +71,46 @@ def _require_replaceable(output: Stage, overwrite: bool) -> None:
         raise UserError(f"output={output.folder} holds other scores. Choose another folder, or add overwrite=true.")
 
 
-def _score(part: Part, model: UPath, version: str, keep: list[str], folder: UPath) -> Iterator[int]:
-    loaded = _load(model, version)
-    for rows, table in part.blocks(list(dict.fromkeys([*loaded.columns, *keep])), keep_blank=True):
-        with blaming(part.file.path):
-            probabilities = loaded.predict(table)
-        _write_scores(folder, rows[0], table.select(keep), probabilities)
-        yield len(rows)
+def _text_format(settings: PredictSettings, trained: TextFormat) -> TextFormat:
+    """Text that says nothing of its form is read as the training files were."""
+    delimiter, columns = settings.delimiter or trained.delimiter, settings.columns or trained.columns
+    return TextFormat(delimiter, columns, trained.label, trusts_suffix=settings.delimiter is None)
 
 
-def _write_scores(folder: UPath, first_row: int, kept: pa.Table, probabilities: NDArray) -> None:
+def _common_type(name: str, files: Sequence[RawFile]) -> pa.DataType:
+    """One that holds every file's values of a kept column, so that the scores read as one data set."""
+    types = {file.type_of(name) for file in files} - {pa.null()}
+    if len(types) > 1:
+        types = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types}
+    # Arrow would join integers and floats as floats, and signed and unsigned as signed, which both lose ids.
+    if len(types) > 1 and (pa.uint64() in types or len(set(map(pa.types.is_integer, types))) > 1):
+        return pa.string()
+    try:
+        schemas = [pa.schema({name: kind}) for kind in (pa.null(), *sorted(types, key=str))]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException as error:
+        if any(map(pa.types.is_nested, types)):
+            raise UserError(f"Column {name!r} (keep) has types that do not join: {sorted(map(str, types))}.") from error
+        return pa.string()
+
+
+def _score(part: Part, model: UPath, version: str, kept: pa.Schema, folder: UPath) -> int:
+    loaded, rows = _load(model, version), 0
+    names = list(dict.fromkeys([*loaded.columns, *kept.names]))
+    for number, block in enumerate(read_blocks(part, names, keep_blank=True)):
+        with blaming_cells(block.spans):
+            probabilities = loaded.predict(block.table)
+        _write_scores(
+            folder, part[0].index, part[0].start, number, block.table.select(kept.names).cast(kept), probabilities
+        )
+        rows += len(probabilities)
+    return rows
+
+
+def _write_scores(folder: UPath, file: int, start: int, block: int, kept: pa.Table, probabilities: NDArray) -> None:
     scores = pa.table([*kept.columns, probabilities], [*kept.column_names, PROBABILITY])
     # In name order, the files follow the input's rows.
-    write_parquet(folder / f"{SCORES}{first_row:016x}.parquet", scores)
+    write_parquet(folder / f"{SCORES}{file:08x}-{start:012x}-{block:06x}.parquet", scores)
 
 
 @lru_cache(maxsize=1)

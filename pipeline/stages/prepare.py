@@ -1,31 +1,29 @@
-"""Raw files to encoders and shuffled, sharded Parquet. Two passes: one to fit, one to encode."""
+"""Raw files to encoders and shuffled, sharded Parquet."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+import math
+from dataclasses import asdict, dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import ray
 from upath import UPath
 
-from pipeline.data import shuffle, synthetic, tasks
-from pipeline.data.encoders import Encoder
-from pipeline.data.files import Part, blaming
-from pipeline.data.profile import Profile, profile_block
-from pipeline.data.schema import check_labels, check_unambiguous, fit_encoder, needing_recount
-from pipeline.data.shards import Rows, Shard, write_shard
-from pipeline.data.sources import Sources
-from pipeline.data.splits import SPLITS, SplitRule
-from pipeline.data.values import Cells
+from pipeline.data import passes, shuffle, synthetic, tasks
+from pipeline.data.encoder import Encoder
+from pipeline.data.raw.libsvm import VALUE
+from pipeline.data.raw.sources import Sources
+from pipeline.data.schema import SET_ASIDE, Verdict
+from pipeline.data.shards import Shard
+from pipeline.data.splits import SPLITS
+from pipeline.data.staging import StagedBlock, numbered
+from pipeline.data.targets import SplitCounts, Survey
 from pipeline.errors import UserError
 from pipeline.settings import DataSettings
 from pipeline.stages.stage import Stage
 from pipeline.storage import remove, write_parquet
 
-# Rows times fields: about 30 MB.
+# Ids: about 30 MB.
 SHARD_CELLS = 2**22
-
-Work = tuple[Part, SplitRule]
 
 
 def write_synthetic(stage: Stage, data: DataSettings, fingerprint: str) -> DataSettings:
@@ -33,81 +31,76 @@ def write_synthetic(stage: Stage, data: DataSettings, fingerprint: str) -> DataS
     stage.start_afresh(fingerprint)
     folder = stage.folder
 
-    def write(chunk: int) -> list[None]:
+    def write(chunk: int) -> None:
         table = synthetic.generate_chunk(data.synthetic.shape, data.synthetic.rows, data.seed, chunk)
         write_parquet(folder / f"part-{chunk:06d}.parquet", table)
-        return [None]
 
     list(tasks.results(range(synthetic.chunk_count(data.synthetic.rows)), write))
     stage.finish()
     return data.model_copy(update={"train": str(folder), "label": synthetic.LABEL})
 
 
-def prepare(stage: Stage, sources: Sources, data: DataSettings, fingerprint: str) -> dict[str, Any]:
-    """Returns what the stage's manifest records. Earlier results stay until the input has passed its checks."""
-    work = sources.parts(data)
-    profile = _profile(work, sources.features, data)
-    check_labels(profile, data)
-    check_unambiguous(profile)
-    if mixed := needing_recount(profile, data):
-        profile.columns |= _profile(work, mixed, data.model_copy(update={"categorical": mixed})).columns
-    encoder, schema = fit_encoder(profile, data)
+@dataclass(frozen=True)
+class Examined:
+    """Input that has passed every check, staged in `scratch`, and what was fitted to it."""
 
-    stage.start_afresh(fingerprint)
-    encoder.save(stage.folder / "encoders")
-    shards = _write_shards(work, encoder, data, stage.folder)
-    if any(sum(shard.rows for shard in shards[split]) != profile.rows(split) for split in SPLITS):
-        raise UserError("The input files changed while they were being read.")
-    return {
-        "schema": schema,
-        "splits": {split: {"rows": profile.rows(split), "clicks": profile.clicks(split)} for split in SPLITS},
-        "table_sizes": [len(field.counts) for field in encoder.fields],
-        "shards": {split: list(map(asdict, shards[split])) for split in SPLITS},
-    }
+    data: DataSettings
+    scratch: UPath
+    blocks: list[StagedBlock]
+    counts: SplitCounts
+    verdicts: dict[str, Verdict]
+    encoder: Encoder
 
-
-def _profile(work: Sequence[Work], columns: Sequence[str], data: DataSettings) -> Profile:
-    def of_blocks(item: Work) -> Iterator[Profile]:
-        part, rule = item
-        for rows, table in part.blocks([data.label_column, *columns]):
-            with blaming(part.file.path):
-                yield profile_block(rows, table, rule, data)
-
-    total = Profile()
-    for profile in tasks.results(work, of_blocks):
-        total.merge(profile)
-    return total
-
-
-def _write_shards(work: Sequence[Work], encoder: Encoder, data: DataSettings, folder: UPath) -> dict[str, list[Shard]]:
-    shared, spills = ray.put(encoder), folder / "_spills"
-
-    def encode(item: Work) -> Iterator[tuple[str, Shard]]:
-        """Held-out rows need no shuffle, and go straight to their shards."""
-        for split, rows in _encoded(*item, ray.get(shared), data.label_column):
-            yield (
-                split,
-                shuffle.spill(spills, rows, data.seed) if split == "train" else write_shard(folder / split, rows),
-            )
-
-    def gather(chunks: list[shuffle.Chunk]) -> Iterator[Shard]:
-        yield write_shard(folder / "train", shuffle.gather(spills, chunks, data.seed))
-
-    shards: dict[str, list[Shard]] = {split: [] for split in SPLITS}
-    for split, shard in tasks.results(work, encode):
-        shards[split].append(shard)
-    dealt = shuffle.deal(shards["train"], SHARD_CELLS // len(encoder.fields), data.seed)
-    shards["train"] = list(tasks.results(dealt, gather))
-    remove(spills)
-    return shards
+    def write(self, folder: UPath) -> dict[str, Any]:
+        """Returns what the stage's manifest records."""
+        data, encoder = self.data, self.encoder
+        encoder.save(folder / "encoders")
+        log_counts = [np.log(field.counts.clip(min=1), dtype=np.float32).astype(np.float16) for field in encoder.fields]
+        shared = encoder, log_counts, self.counts.mean_weights(), data, folder
+        shards, items = {split: list[Shard]() for split in SPLITS}, 0
+        for split, shard, count in chain.from_iterable(tasks.results(self.blocks, passes.encode, *shared)):
+            shards[split].append(shard)
+            items += count
+        remove(self.scratch)
+        items_per_row = items / sum(shard.rows for group in shards.values() for shard in group)
+        shard_rows = int(SHARD_CELLS / (len(encoder.fields) + items_per_row))
+        dealt = shuffle.deal(shards["train"], max(shard_rows, shuffle.CHUNK_ROWS), data.seed)
+        shards["train"] = list(tasks.results(dealt, passes.gather, data.seed, folder))
+        remove(folder / passes.SPILLS)
+        return {
+            "schema": [(name, verdict.kind, verdict.description) for name, verdict in self.verdicts.items()],
+            "leaks": [name for name, verdict in self.verdicts.items() if verdict.gives_label_away],
+            "splits": self.counts.describe(),
+            "table_columns": [field.column for field in encoder.fields],
+            "table_sizes": [len(field.counts) for field in encoder.fields],
+            "list_fields": encoder.list_fields,
+            "items_per_row": items_per_row,
+            "logit_offset": math.log(data.negative_rate),
+            "text_format": {"delimiter": data.delimiter, "columns": data.columns, "label": data.label},
+            "shards": {split: list(map(asdict, shards[split])) for split in SPLITS},
+        }
 
 
-def _encoded(part: Part, rule: SplitRule, encoder: Encoder, label: str) -> Iterator[tuple[str, Rows]]:
-    for rows, table in part.blocks([label, *encoder.columns]):
-        with blaming(part.file.path):
-            ids, values = encoder.encode(table)
-            labels = Cells(label, table[label]).labels().clip(min=0)
-        counts = np.column_stack([field.counts[ids[:, index]] for index, field in enumerate(encoder.fields)])
-        log_counts = np.log(counts.clip(min=1), dtype=np.float32).astype(np.float16)
-        encoded = Rows(rows, labels, ids, log_counts, values)
-        yield from ((split, encoded[mask]) for split, mask in rule.masks(rows).items() if mask.any())
+def examine(sources: Sources, data: DataSettings, scratch: UPath) -> Examined:
+    """Writes to `scratch` alone, so that a refusal leaves earlier results as they were."""
+    form, staged, survey = sources.cell_format(data), list[StagedBlock](), Survey()
+    for blocks, seen in tasks.results(sources.parts(), passes.stage, list(sources.features), form, data, scratch):
+        staged += blocks
+        survey.merge(seen, data)
+    staged = numbered(staged)
+    counts = sum(tasks.results(staged, passes.split, survey.rules(sources, data), data), SplitCounts.zero())
+    counts.check(sources, data)
+
+    fitted = tasks.results(list(sources.features.items()), passes.fit, staged, data)
+    verdicts = _worth_showing(dict(zip(sources.features, fitted, strict=True)), sources.set_aside)
+    fields = [field for verdict in verdicts.values() for field in verdict.fields]
+    if not fields:
+        reasons = "; ".join(f"{name!r}: {verdict.description}" for name, verdict in list(verdicts.items())[:20])
+        raise UserError(f"No column is left to learn from. {reasons}".strip())
+    return Examined(data, scratch, staged, counts, verdicts, Encoder.arranged(fields, form))
+
+
+def _worth_showing(verdicts: dict[str, Verdict], set_aside: dict[str, str]) -> dict[str, Verdict]:
+    """In a libsvm file, most fields' values are always 1."""
+    shown = {name: verdict for name, verdict in verdicts.items() if verdict.fields or not name.endswith(VALUE)}
+    return shown | {name: Verdict(SET_ASIDE, reason) for name, reason in set_aside.items()}

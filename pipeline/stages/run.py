@@ -12,7 +12,7 @@ from pipeline.errors import UserError
 from pipeline.exported import MANIFEST, read_manifest
 from pipeline.settings import FitSettings
 from pipeline.stages.stage import Stage
-from pipeline.storage import write_json
+from pipeline.storage import make_folder, write_json
 
 MARKER = ".afnplus-run"
 # What stages replace, and so must never belong to anyone else.
@@ -60,8 +60,10 @@ class Run:
 
     def save_config(self, job: str, settings: FitSettings) -> None:
         path = self.folder / "config" / f"{job}.yaml"
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(yaml.safe_dump(settings.model_dump(), allow_unicode=True, sort_keys=False).encode())
+        make_folder(path.parent)
+        path.write_bytes(
+            yaml.safe_dump(settings.model_dump(by_alias=True), allow_unicode=True, sort_keys=False).encode()
+        )
 
     def model_manifest(self) -> dict[str, Any] | None:
         return read_manifest(self.model) if (self.model / MANIFEST).exists() else None

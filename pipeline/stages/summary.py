@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pipeline.settings import ENSEMBLE
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal, shown
 
@@ -9,8 +10,22 @@ from pipeline.stages.terminal import Terminal, shown
 def show_data(terminal: Terminal, prepared: dict[str, Any]) -> None:
     terminal.table(("column", "kind", "in the training rows"), prepared["schema"])
     for split, counts in prepared["splits"].items():
-        terminal.say(f"{split:<5} {counts['rows']:>13,} rows  {counts['clicks'] / counts['rows']:.2%} clicks")
+        line = f"{split:<5} {counts['rows']:>13,} rows  {counts['clicks'] / counts['rows']:.2%} clicks"
+        if "period" in counts:
+            line += f"  from {' to '.join(counts['period'])}"
+        if counts.get("dropped"):
+            line += f"  after data.negative_rate left out {counts['dropped']:,} non-clicks"
+        terminal.say(line)
+    show_leaks(terminal, prepared)
     terminal.say()
+
+
+def show_leaks(terminal: Terminal, prepared: dict[str, Any]) -> None:
+    for name in prepared.get("leaks", []):
+        terminal.say(
+            f"WARNING: column {name!r} all but equals the label. If it is not known before the click, it is a "
+            "leak that makes every metric meaningless: put it in data.ignore."
+        )
 
 
 def show_combiner(terminal: Terminal, combiner: dict[str, Any]) -> None:
@@ -26,10 +41,13 @@ def show_results(terminal: Terminal, run: Run, metrics: dict[str, Any]) -> None:
         "test NE": ("test", "normalized_entropy"),
         "test calibration": ("test", "calibration"),
     }
+    if metrics[ENSEMBLE]["test"].get("group_auc") is not None:
+        columns["test group AUC"] = "test", "group_auc"
     rows = [
         [name, *(f"{result[split][key]:.4f}" for split, key in columns.values())] for name, result in metrics.items()
     ]
     terminal.table(("", *columns), rows)
+    show_leaks(terminal, run.prepared.manifest() or {})
     terminal.say(f"model    {shown(run.model)}")
     terminal.say(f"metrics  {shown(run.metrics)}")
     terminal.say(f"logs     {shown(run.folder / 'logs')}")

@@ -55,10 +55,7 @@ def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str
         stage = run.tower(name)
         if stage.started_as() != fingerprints[name]:
             stage.start_afresh(fingerprints[name])
-        recipe = Recipe(
-            settings.towers[name], settings.train, settings.seed, settings.cluster.sharding,
-            prepared["table_sizes"], run.shards(),
-        )  # fmt: skip
+        recipe = Recipe.of(settings, name, prepared)
         threads = max(placement.cpus_per_worker, 1)
         return _in_background(
             TowerJob(recipe, run.prepared.folder, stage.folder, threads, settings.cluster.gpus), scaling

@@ -58,7 +58,7 @@ def run_worker(job: TowerJob) -> None:
     if job.gpus:
         torch.cuda.set_device(device)
     _join_peers("nccl" if job.gpus else "gloo")
-    source = partial(stream_rows, job.prepared, len(job.recipe.table_sizes))
+    source = partial(stream_rows, job.prepared, len(job.recipe.table_sizes) + job.recipe.items_per_row)
     TowerLoop(job.recipe, source, job.folder, device).run()
     dist.barrier()
     dist.destroy_process_group()

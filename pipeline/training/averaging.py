@@ -1,6 +1,6 @@
 """A running average of the weights, which is what gets validated and exported."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from torch import Tensor
@@ -16,8 +16,12 @@ CHUNK_ELEMENTS = 2**24
 class WeightAverage:
     """Kept in host memory, so that it takes no room from tables on a GPU."""
 
-    def __init__(self, weights: Sequence[Tensor], step: int) -> None:
-        """Starts from the weights as they are now, counted as the average of `step` steps."""
+    def __init__(self, weights: Sequence[Tensor], step: int, settle: Callable[[], None]) -> None:
+        """Starts from the weights as they are now, counted as the average of `step` steps.
+
+        `settle` is called before the weights are next read or written.
+        """
+        self._settle = settle
         self._live = [
             chunk
             for tensor in weights
@@ -32,6 +36,7 @@ class WeightAverage:
             self._update(step)
 
     def _update(self, step: int) -> None:
+        self._settle()
         for average, live in zip(self._average, self._live, strict=True):
             average.lerp_(live.cpu(), 1 - (self._step / step) ** POWER)
         self._step = step
@@ -43,6 +48,7 @@ class WeightAverage:
         self._swap()
 
     def _swap(self) -> None:
+        self._settle()
         for index, live in enumerate(self._live):
             held = live.to("cpu", copy=True)
             live.copy_(self._average[index])

@@ -1,60 +1,87 @@
 """From a stream of prepared rows to TorchRec batches."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torchrec import KeyedJaggedTensor
 from torchrec.streamable import Pipelineable
 
-from pipeline.data.shards import Rows
+from pipeline.data.rows import Rows, unpack_items
 from pipeline.models.tower import field_values
 from pipeline.training.checkpoints import table_name
 
 
 @dataclass
 class Batch(Pipelineable):
-    """`ids` is padded with empty bags to the size that all workers share. The rest holds real rows only."""
+    """Ids are padded with empty bags to the size that all workers share. The rest holds real rows only."""
 
-    ids: KeyedJaggedTensor
     values: Tensor
-    log_counts: Tensor
     labels: Tensor
+    weights: Tensor
+    # Of the fields with one id, if there are any; `log_counts` is [rows, those fields].
+    ids: KeyedJaggedTensor | None
+    log_counts: Tensor
+    # Of the list fields, if there are any; `item_lengths` is [those fields, rows].
+    items: KeyedJaggedTensor | None = None
+    item_log_counts: Tensor | None = None
+    item_lengths: Tensor | None = None
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
-        return Batch(*(part.to(device, non_blocking=non_blocking) for part in vars(self).values()))
+        return self._map(lambda part: part.to(device, non_blocking=non_blocking))
 
     def record_stream(self, stream: torch.Stream) -> None:
-        for part in vars(self).values():
-            part.record_stream(stream)
+        self._map(lambda part: part.record_stream(stream))
 
     def pin_memory(self) -> "Batch":
-        return Batch(*(part.pin_memory() for part in vars(self).values()))
+        return self._map(lambda part: part.pin_memory())
+
+    def _map(self, function: Callable[[Any], Any]) -> "Batch":
+        return replace(self, **{name: function(part) for name, part in vars(self).items() if part is not None})
 
 
 def collate(rows: Rows, size: int) -> Batch:
-    fields = rows.ids.shape[1]
-    lengths = torch.zeros(fields, size, dtype=torch.int32)
-    lengths[:, : len(rows)] = 1
-    ids = KeyedJaggedTensor(
-        [table_name(index) for index in range(fields)],
-        torch.from_numpy(rows.ids.T.flatten()),
-        lengths=lengths.flatten(),
-        stride=size,
-        length_per_key=[len(rows)] * fields,
+    singles, lists = rows.ids.shape[1], len(rows.lists)
+    batch = Batch(
+        field_values(torch.tensor(rows.values), lists + singles),
+        torch.from_numpy(rows.label.astype(np.float32)),
+        torch.tensor(rows.weights),
+        _jagged(lists, rows.ids.T.flatten(), np.ones((singles, len(rows)), np.int32), size) if singles else None,
+        torch.tensor(rows.log_counts),
     )
-    values = field_values(torch.tensor(rows.values), fields)
-    return Batch(ids, values, torch.tensor(rows.log_counts), torch.from_numpy(rows.label.astype(np.float32)))
+    if lists:
+        unpacked = list(map(unpack_items, rows.lists))
+        items, lengths = (
+            np.concatenate([items for items, _ in unpacked]),
+            np.stack([lengths for _, lengths in unpacked]),
+        )
+        batch.items, batch.item_lengths = _jagged(0, items["id"].copy(), lengths, size), torch.from_numpy(lengths)
+        batch.item_log_counts = torch.from_numpy(items["log_count"].copy())
+    return batch
+
+
+def _jagged(first_field: int, ids: NDArray, lengths: NDArray, size: int) -> KeyedJaggedTensor:
+    padded = np.zeros((len(lengths), size), np.int32)
+    padded[:, : lengths.shape[1]] = lengths
+    return KeyedJaggedTensor(
+        [table_name(first_field + index) for index in range(len(lengths))],
+        torch.from_numpy(ids),
+        lengths=torch.from_numpy(padded.ravel()),
+        stride=size,
+        length_per_key=lengths.sum(axis=1).tolist(),
+    )
 
 
 class RowStream:
     """Hands out exact numbers of rows, however the source has cut them into blocks."""
 
-    def __init__(self, blocks: Iterator[Rows], fields: int) -> None:
+    def __init__(self, blocks: Iterator[Rows], empty: Rows) -> None:
         self._blocks = blocks
-        self._buffer = Rows.empty(fields)
+        self._buffer = empty
 
     def take(self, count: int) -> Rows:
         parts = []

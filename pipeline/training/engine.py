@@ -8,7 +8,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torchrec.distributed import TrainPipelineSparseDist
 
-from pipeline.data.shards import Rows
+from pipeline.data.rows import Rows
+from pipeline.models.products import wants_bf16
 from pipeline.training.batches import collate
 from pipeline.training.network import Network
 from pipeline.training.recipe import Recipe
@@ -18,7 +19,7 @@ from pipeline.training.sharding import local_shards, shard
 class Engine:
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         self.device = device
-        self.network = Network(recipe, device, dist.get_world_size())
+        self.network = Network(recipe, device, dist.get_world_size(), wants_bf16(recipe.train.precision, device))
         self.tower = self.network.head.tower
         self._sharded = shard(self.network, recipe, device)
         self._trained = {name: weights for name, weights in self.tower.named_parameters() if weights.requires_grad}
@@ -63,7 +64,15 @@ class Engine:
 
     def weights(self) -> dict[str, Any]:
         """Views of the live tensors, as is `state`: loading into them loads the model."""
-        return {"tower": self.tower.state_dict(), "tables": self.network.tables.state_dict()}
+        self.empty_caches()
+        return {"tower": self.tower.state_dict(), "tables": self.network.table_weights()}
+
+    def empty_caches(self) -> None:
+        """A table in host memory has rows cached on the GPU. They go back before it is read or written directly."""
+        for collection in self.network.collections:
+            for lookup in collection._lookups:
+                lookup.flush()
+                lookup.purge()
 
     def state(self) -> dict[str, Any]:
         return {

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,8 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.data.logits import write_logits
-from pipeline.data.shards import Piece, Rows, even_bounds, scoring_rounds, training_pieces
+from pipeline.data.rows import Rows
+from pipeline.data.shards import Piece, even_bounds, scoring_rounds, training_pieces
 from pipeline.data.splits import HELD_OUT
 from pipeline.errors import UserError
 from pipeline.metrics import Metrics
@@ -26,6 +26,7 @@ from pipeline.training.batches import RowStream
 from pipeline.training.engine import Engine
 from pipeline.training.progress import Epoch, Progress
 from pipeline.training.recipe import Recipe
+from pipeline.training.sharding import gathered
 
 # Streams the rows of the given pieces, in order.
 Source = Callable[[Sequence[Piece]], Iterator[Rows]]
@@ -82,7 +83,7 @@ class TowerLoop:
             checkpoints.load(self.engine.weights(), self.progress.weights(last))
         average = None
         if self.recipe.train.average_weights:
-            average = WeightAverage(self.engine.local_weights(), last * self.recipe.steps)
+            average = WeightAverage(self.engine.local_weights(), last * self.recipe.steps, self.engine.empty_caches)
         if last:
             checkpoints.load(self.engine.state(), self.progress.state(last))
         return average
@@ -126,10 +127,8 @@ class TowerLoop:
     def _validate(self, stream: RowStream) -> dict[str, float]:
         mine, merged = Metrics(), Metrics()
         for _, rows, logits in self._score("valid", stream):
-            mine.add(logits, rows.label)
-        gathered: list[Any] = [None] * self.workers
-        dist.all_gather_object(gathered, mine)
-        for metrics in gathered:
+            mine.add(logits, rows.label, rows.weights)
+        for metrics in gathered(mine):
             merged.merge(metrics)
         _require_finite(merged.loss)
         return merged.result()
@@ -151,7 +150,7 @@ class TowerLoop:
         return [piece for piece, _ in rounds if piece]
 
     def _stream(self, pieces: Sequence[Piece]) -> RowStream:
-        return RowStream(self.source(pieces), len(self.recipe.table_sizes))
+        return RowStream(self.source(pieces), Rows.empty(self.recipe.single_fields, self.recipe.list_fields))
 
 
 def _epoch(number: int, rows: int, started: float, loss: float) -> Epoch:

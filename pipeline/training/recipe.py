@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.data.shards import Shard
-from pipeline.settings import TrainSettings
+from pipeline.settings import FitSettings, TrainSettings
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,23 @@ class Recipe:
     # Rows in each field's table.
     table_sizes: list[int]
     shards: dict[str, list[Shard]]
+    # The first fields are lists; their items come on top of one id for each other field.
+    list_fields: int = 0
+    items_per_row: float = 0.0
+    # Corrects the logits of a tower that trained on a share of the non-clicks.
+    logit_offset: float = 0.0
+
+    @classmethod
+    def of(cls, settings: FitSettings, tower: str, prepared: dict[str, Any]) -> "Recipe":
+        """`prepared` is that stage's manifest."""
+        shards = {split: [Shard(**shard) for shard in shards] for split, shards in prepared["shards"].items()}
+        chosen = settings.towers[tower], settings.train, settings.seed, settings.cluster.sharding
+        optional = {key: prepared[key] for key in ("list_fields", "items_per_row", "logit_offset") if key in prepared}
+        return cls(*chosen, prepared["table_sizes"], shards, **optional)
+
+    @property
+    def single_fields(self) -> int:
+        return len(self.table_sizes) - self.list_fields
 
     @property
     def rows(self) -> int:

@@ -5,58 +5,32 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.comm import get_local_size
-from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.model_parallel import DefaultDataParallelWrapper
-from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 from torchrec.distributed.types import ShardingPlan
-from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
 
-from pipeline.training.checkpoints import table_key, table_width
+from pipeline.errors import UserError
+from pipeline.training.checkpoints import table_width
 from pipeline.training.network import Network
+from pipeline.training.planning import Hardware, make_plan, sharders
 from pipeline.training.recipe import Recipe
 
-ADAGRAD_EPS = 1e-8
 INIT_CHUNK_ROWS = 2**16
 
 
-class Sharder(EmbeddingBagCollectionSharder):
-    def sharding_types(self, compute_device_type: str) -> list[str]:
-        # Not data-parallel: such tables go to the dense optimizer, so results would depend on the plan.
-        return ["table_wise", "row_wise", "column_wise"]
-
-    def compute_kernels(self, sharding_type: str, compute_device_type: str) -> list[str]:
-        return ["fused"]
-
-
 def shard(network: Network, recipe: Recipe, device: torch.device) -> DistributedModelParallel:
-    """Tables get a fused Adagrad, which updates them during the backward pass; the tower is replicated."""
-    workers = dist.get_world_size()
-    adagrad = {"lr": recipe.train.table_learning_rate, "eps": ADAGRAD_EPS}
-    apply_optimizer_in_backward(torch.optim.Adagrad, network.tables.parameters(), adagrad)
-    forced = ParameterConstraints(sharding_types=[recipe.sharding], min_partition=4)
-    names = [] if recipe.sharding == "auto" else [table.name for table in network.tables.embedding_bag_configs()]
-    planner = EmbeddingShardingPlanner(
-        Topology(
-            world_size=workers,
-            local_world_size=get_local_size(workers),
-            compute_device=device.type,
-            hbm_cap=torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None,
-        ),
-        batch_size=-(-recipe.batch_size // workers),
-        constraints=dict.fromkeys(names, forced),
-    )
-    sharders: list[Any] = [Sharder()]
+    """The tables are divided, and the tower is replicated."""
     sharded = DistributedModelParallel(
         network,
         device=device,
-        plan=_on_actual_devices(planner.collective_plan(network, sharders, dist.group.WORLD), device),
-        sharders=sharders,
-        init_data_parallel=workers > 1,
+        plan=_on_actual_devices(_shared_plan(network, recipe, device), device),
+        sharders=sharders(),
+        init_data_parallel=dist.get_world_size() > 1,
         # A batch too small for BatchNorm takes another path through the tower.
         data_parallel_wrapper=DefaultDataParallelWrapper(static_graph=False),
     )
@@ -65,11 +39,37 @@ def shard(network: Network, recipe: Recipe, device: torch.device) -> Distributed
     return sharded
 
 
+def _shared_plan(network: Network, recipe: Recipe, device: torch.device) -> ShardingPlan:
+    """The first worker plans for the smallest of them all."""
+    workers = dist.get_world_size()
+    gpu_memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+    gpu_memories, host_memories = zip(
+        *gathered((gpu_memory, psutil.virtual_memory().total // get_local_size(workers))), strict=True
+    )
+    outcome: ShardingPlan | UserError | None = None
+    if dist.get_rank() == 0:
+        hardware = Hardware(workers, get_local_size(workers), min(gpu_memories) or None, min(host_memories))
+        try:
+            outcome = make_plan(network, recipe, hardware).sharding
+        except UserError as error:
+            outcome = error
+    outcome = gathered(outcome)[0]
+    if isinstance(outcome, UserError):
+        raise outcome
+    return outcome
+
+
+def gathered(value: Any) -> list[Any]:
+    """Every worker's value, by rank."""
+    values: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
 def _on_actual_devices(plan: ShardingPlan, device: torch.device) -> ShardingPlan:
     """The planner takes every node to have as many workers as the next, which Ray does not promise."""
-    devices: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(devices, str(device))
-    for table in plan.plan["tables"].values():
+    devices = gathered(str(device))
+    for table in (table for collection in plan.plan.values() for table in collection.values()):
         shards = table.sharding_spec.shards
         for index, part in enumerate(shards):
             rank = part.placement.rank()
@@ -79,9 +79,8 @@ def _on_actual_devices(plan: ShardingPlan, device: torch.device) -> ShardingPlan
 
 def local_shards(network: Network) -> Iterator[tuple[int, list[int], Tensor]]:
     """This worker's part of each table: field index, [first row, first column] and the live weights."""
-    tables = network.tables.state_dict()
-    for index in range(len(tables)):
-        for part in tables[table_key(index)].local_shards():
+    for index, table in enumerate(network.table_weights().values()):
+        for part in table.local_shards():
             yield index, part.metadata.shard_offsets, part.tensor
 
 

@@ -1,97 +1,117 @@
 import numpy as np
-import pyarrow as pa
 import pytest
 
-from pipeline.data.encoders import UNSEEN_ROW, VALUE_FLOOR, Encoder
-from pipeline.data.profile import KeyCounts, Profile, profile_block
-from pipeline.data.schema import check_unambiguous, fit_encoder
-from pipeline.data.splits import SplitRule
+from pipeline.data.synthetic import generate_chunk
 from pipeline.errors import UserError
-from pipeline.storage import locate
-from tests.support import settings
+from pipeline.metrics import sigmoid
+from tests.data.fitting import encode, fit
+
+ROWS = 20_000
 
 
-def fit(columns, *overrides, blocks=1):
-    data = settings("data.train=unused", "data.label=y", *overrides).data
-    table = pa.table(columns)
-    table = table.append_column("y", pa.array(np.arange(len(table)) % 2))
-    profile = Profile()
-    for rows in np.array_split(np.arange(len(table)), blocks):
-        profile.merge(profile_block(rows, table.take(rows), SplitRule((1, 0, 0), 0), data))
-    check_unambiguous(profile)
-    return fit_encoder(profile, data)
+def kinds(*arguments, **options):
+    verdicts = fit(*arguments, **options)[1]
+    return {name: verdict.kind if verdict.fields else verdict.description for name, verdict in verdicts.items()}
 
 
-def test_inference():
-    _, schema = fit(
-        {
-            "text": ["a", "a", "b", "b"],
-            "whole": [1.0, 1.0, None, None],
-            "flag": [True, True, False, False],
-            "price": [0.5, 1.0, 2.0, None],
-            "price as text": ["0.5", "1", "2", ""],
-            "version": ["1.2", "1.2", "1.2.1", "1.2.1"],
-            "request": [1, 2, 3, 4],
-            "constant": ["x"] * 4,
-            "empty": [None] * 4,
-            "tags": [[1], [2], [], None],
-        }
+@pytest.mark.parametrize("blocks", [1, 4])
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["a", "a", "b", "b"], "categorical"),
+        ([1.0, 1.0, None, None], "categorical"),
+        ([True, True, False, False], "categorical"),
+        ([0.5, 1.0, 2.0, None], "numeric"),
+        (["0.5", "1", "2", ""], "numeric"),
+        (["0.5", "1", "unknown", "unknown"], "numeric"),
+        (["1.2", "1.2", "1.2.1", "1.2.2"], "categorical"),
+        (["2026-03-07 14:00", "2026-03-08T15:00:00Z", None, ""], "timestamp"),
+        (["2026-03-07", "2026-03-07", "never", "never"], "categorical"),
+        ([1, 2, 3, 4], "unique per row"),
+        (["a", "b", "c", "d"], "unique per row"),
+        (["x"] * 4, "constant"),
+        ([0.5] * 4, "constant"),
+        ([None] * 4, "always missing"),
+    ],
+    ids=str,
+)
+def test_inference(cells, kind, blocks):
+    assert kinds({"x": cells}, blocks=blocks) == {"x": kind}
+
+
+def test_settings_overrule_the_inference():
+    columns = {name: [1, 1, 2, 3] for name in "abcde"} | {"f": [0.5, 0.5, 1.5, 1.5], "g": [0, 3600, 7200, 0]}
+    overrides = (
+        "numeric=[a] buckets=[b] hashed=[c] lists=[d] sequences=[e] categorical=[f] timestamps=[g] time_format=s"
     )
-    assert [kind for _, kind, _ in schema] == ["categorical"] * 3 + ["numeric"] * 2 + ["categorical"] + [
-        "set aside"
-    ] * 4
+    found = kinds(columns, *(f"data.{override}" for override in overrides.split()))
+    assert list(found.values()) == ["numeric", "buckets", "hashed", "list", "sequence", "categorical", "timestamp"]
 
 
-def test_lists_of_columns_overrule_the_inference():
-    _, schema = fit(
-        {"count": [1, 2, 3, 4], "bid": [0.5, 0.5, 1.5, 1.5]}, "data.numeric=[count]", "data.categorical=[bid]"
-    )
-    assert [kind for _, kind, _ in schema] == ["numeric", "categorical"]
+@pytest.mark.parametrize("seed", range(3))
+def test_whole_numbers_are_read_as_numbers_too_where_their_order_tells(seed):
+    random = np.random.default_rng(seed)
+    user, count, micros = random.integers(0, 500, ROWS), random.zipf(1.4, ROWS), random.lognormal(20, 1, ROWS)
+    logits = random.standard_normal(500)[user] + np.log(count).clip(max=4) / 3 + np.log(micros) - 22
+    labels = random.random(ROWS) < sigmoid(logits)
+    columns = {"user": user, "count": count, "micros": micros.astype(int), "noise": random.integers(0, 5000, ROWS)}
+    # A log that was saved in the order of its labels.
+    columns["serial"] = np.argsort(np.argsort(labels + random.random(ROWS)))
+    assert kinds(columns, labels=labels, blocks=3) == {
+        "user": "categorical",
+        "count": "categorical and numeric",
+        "micros": "numeric",
+        "noise": "categorical",
+        "serial": "unique per row",
+    }
 
 
-@pytest.mark.parametrize("cells", [["1,5", "2"] * 10, ["1.5"] * 19 + ["#DIV/0!"]], ids=["decimal commas", "stray text"])
-def test_numbers_gone_wrong_are_refused_unless_declared_ids(cells):
-    with pytest.raises(UserError, match=r"'price' looks numeric, but holds '(1,5|#DIV/0!)'"):
-        fit({"price": cells}, blocks=2)
-    assert fit({"price": cells}, "data.categorical=[price]")[1][0][1] == "categorical"
+@pytest.mark.parametrize("seed", range(5))
+def test_ids_in_order_of_frequency_are_not_taken_for_counts(seed):
+    log = generate_chunk("small", ROWS, seed, 0)
+    assert set(kinds(log.select(["user", "ad", "site"]), labels=log["click"].to_numpy()).values()) == {"categorical"}
 
 
-def test_whole_numbers_followed_by_text_are_ids():
-    assert fit({"ad": ["1", "2"] * 50 + ["house"]}, blocks=2)[1][0][1] == "categorical"
+@pytest.mark.parametrize("cell", ["1,5", "1,234.5", "1.234,5", "1 234", "$3.50", "12 €", "45%"])
+@pytest.mark.parametrize("others", ["2", "2.5"])
+def test_numbers_gone_wrong_are_refused_unless_declared_ids(cell, others):
+    columns = {"price": [others] * 30 + [cell]}
+    with pytest.raises(UserError, match="log: Column 'price' looks numeric, but holds") as caught:
+        fit(columns, blocks=2)
+    assert repr(cell) in str(caught.value)
+    assert kinds(columns, "data.categorical=[price]") == {"price": "categorical"}
 
 
-def test_rare_and_unseen_ids_share_a_row_and_missing_has_its_own():
-    encoder, _ = fit({"ad": ["a", "a", "a", None, None, "rare"]}, blocks=3)
-    ids, _ = encoder.encode(pa.table({"ad": ["rare", "new", "a", None]}))
-    assert ids[:2, 0].tolist() == [UNSEEN_ROW, UNSEEN_ROW]
-    assert encoder.fields[0].counts[ids[:, 0]].tolist() == [1, 1, 3, 2]
+def test_stray_text_among_fractions_counts_as_missing_and_is_named():
+    encoder, verdicts = fit({"price": ["1.5", "2.5"] * 20 + ["#DIV/0!", "?"]}, blocks=2)
+    assert "2 cells of text such as '#DIV/0!'" in verdicts["price"].description
+    assert encode(encoder, {"price": ["free", None, "2"]}).ids.tolist() == [[0, 0, 1]]
+    with pytest.raises(UserError, match="holds '1,5'"):
+        encode(encoder, {"price": ["1,5"]})
 
 
-def test_numeric_values_keep_their_order_and_stay_positive_and_finite():
-    training = np.append(np.random.default_rng(0).standard_normal(50_000), [np.inf, -np.inf, 1e308, np.nan])
-    encoder, _ = fit({"x": training}, blocks=4)
-    probes = [-np.inf, -1e308, -1.0, -1e-3, 0.0, 1.0, 1e308, np.inf, None]
-    ids, values = encoder.encode(pa.table({"x": probes}))
-
-    assert ids[:, 0].tolist() == [1] * 8 + [0]
-    assert (np.diff(values[:-1, 0]) >= 0).all()
-    assert values.min() >= VALUE_FLOOR
-    assert values.max() <= 1
-    assert values[[2, 4, 5], 0] == pytest.approx([0.159, 0.5, 0.841], abs=0.01)
-
-
-def test_the_fit_does_not_depend_on_blocks_and_survives_saving(tmp_path):
+def test_too_many_ids_are_hashed_and_unique_ones_still_set_aside():
     random = np.random.default_rng(0)
-    columns = {"x": random.random(40_000), "ad": random.zipf(1.3, 40_000)}
-    fit(columns, blocks=7)[0].save(locate(str(tmp_path)))
-    reloaded = Encoder.load(locate(str(tmp_path))).encode(pa.table(columns))
-    np.testing.assert_equal(reloaded, fit(columns)[0].encode(pa.table(columns)))
+    columns = {"user": random.integers(0, 30_000, ROWS), "ad": random.integers(0, 1000, ROWS), "request": range(ROWS)}
+    encoder, _ = fit(columns, "data.hash_above=1000")
+    assert kinds(columns, "data.hash_above=1000") == {
+        "user": "hashed",
+        "ad": "categorical",
+        "request": "unique per row",
+    }
+    assert encoder.fields[0].counts.tolist() == np.bincount(encode(encoder, columns).ids[0], minlength=4000).tolist()
 
 
-def test_counting_keeps_frequent_ids_in_bounded_memory():
-    total = KeyCounts(capacity=100)
-    for block in range(200):
-        keys = np.append([1, 2], 1000 * (block + 1) + np.arange(50))
-        total.merge(KeyCounts(100, [(keys, np.append([5, 3], np.ones(50, int)))]))
-        assert sum(len(keys) for keys, _ in total.pieces) < 500
-    np.testing.assert_equal(total.most_frequent(2), ([1, 2], [1000, 600]))
+def test_a_column_that_gives_the_label_away_is_found_and_a_good_feature_is_not():
+    random = np.random.default_rng(0)
+    strong = random.standard_normal(ROWS)
+    labels = random.random(ROWS) < sigmoid(3 * strong - 6)
+    leaks = {
+        "copy": np.where(labels ^ (random.random(ROWS) < 0.001), "yes", "no"),
+        "dwell": labels * random.exponential(size=ROWS),
+        "click id": [f"c{row}" if label else None for row, label in enumerate(labels)],
+        "click time": [f"2026-03-07 {row % 24:02}:00" if label else None for row, label in enumerate(labels)],
+    }
+    honest = {"strong": strong, "sparse": random.integers(0, 15_000, ROWS), "small": random.integers(0, 1500, ROWS)}
+    _, verdicts = fit(leaks | honest, labels=labels)
+    assert [name for name, verdict in verdicts.items() if verdict.gives_label_away] == list(leaks)

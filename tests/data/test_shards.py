@@ -1,11 +1,12 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from pipeline.data import shuffle
-from pipeline.data.shards import Rows, Shard, scoring_rounds, training_pieces
-from pipeline.data.splits import SplitRule
+from pipeline.data.rows import Rows, pack_items, unpack_items
+from pipeline.data.shards import Piece, Shard, read_piece, scoring_rounds, training_pieces, write_shard
 from pipeline.storage import locate
 
 
@@ -20,6 +21,20 @@ def numbered(start, stop, numeric=1):
 def test_rows_survive_arrow_even_when_sliced(numeric):
     rows = numbered(0, 10, numeric)
     np.testing.assert_equal(vars(Rows.from_table(rows.to_table().slice(3, 4))), vars(rows[3:7]))
+
+
+def test_lists_weights_and_groups_stay_with_their_rows(tmp_path):
+    plain = numbered(0, 10)
+    lengths = np.int32(plain.row % 3 + 1)
+    lists = [pack_items(plain.row.repeat(lengths), np.ones(lengths.sum()), lengths)]
+    rows = replace(plain, weight=np.float32(plain.row), group=-plain.row, lists=lists)
+    shard = write_shard(locate(str(tmp_path / "train")), rows)
+    stored = read_piece(locate(str(tmp_path)), Piece("train", shard.name, 2, 9, seed=(1,)))
+
+    joined = Rows.concatenate([stored[1:], rows[4:6]])
+    items, lengths = unpack_items(joined[1:].lists[0])
+    assert items["id"].tolist() == joined.row[1:].repeat(joined.row[1:] % 3 + 1).tolist()
+    assert joined.weight.tolist() == (-joined.group).tolist() == joined.row.tolist()
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3, 7, 200])
@@ -40,18 +55,9 @@ def test_workers_take_each_row_once_in_equal_shares(workers):
     assert len({tuple(largest for _, largest in dealt) for dealt in rounds}) == 1
 
 
-def test_a_split_depends_on_the_row_and_the_seed_alone():
-    rows, rule = np.arange(100_000), SplitRule((0.8, 0.1, 0.1), seed=0)
-    masks = rule.masks(rows)
-    assert (sum(masks.values()) == 1).all()
-    assert [mask.mean() for mask in masks.values()] == pytest.approx([0.8, 0.1, 0.1], abs=0.005)
-    assert (rule.masks(rows[777::3])["test"] == masks["test"][777::3]).all()
-    assert (SplitRule(rule.shares, seed=1).masks(rows)["test"] & masks["test"]).mean() == pytest.approx(0.01, abs=0.002)
-
-
 def test_the_shuffle_mixes_a_sorted_log_and_keeps_every_row(tmp_path):
     folder, bounds = locate(str(tmp_path)), [0, 1, 5, *range(20_000, 400_001, 20_000)]
-    spills = [shuffle.spill(folder, numbered(*pair), 0) for pair in pairwise(bounds)]
+    spills = [shuffle.spill(folder, numbered(*pair), np.arange(pair[1] - pair[0]), 0) for pair in pairwise(bounds)]
     shards = [shuffle.gather(folder, chunks, 0) for chunks in shuffle.deal(spills, 100_000, 0)]
 
     everything = Rows.concatenate(shards)

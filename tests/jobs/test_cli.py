@@ -5,16 +5,14 @@ import sys
 import time
 from contextlib import suppress
 from ipaddress import ip_address
-from pathlib import Path
 
 import psutil
 import pytest
 import ray
 import torch
 
+from tests.jobs.commands import AFNPLUS, afnplus, environment
 from tests.support import metrics_of
-
-AFNPLUS = Path(sys.executable).with_name("afnplus")
 
 # Runs in every Python process of the job. It records, and stops, any attempt to reach another host.
 NETWORK_GUARD = """
@@ -35,17 +33,6 @@ sys.addaudithook(guard)
 """
 
 
-def environment(**extra):
-    """Without what the tests' own Ray, or a wrapper, has set: the job must see to its own privacy."""
-    return {key: value for key, value in os.environ.items() if not key.startswith(("RAY_", "GLOO_"))} | extra
-
-
-def afnplus(*arguments, cwd=None):
-    return subprocess.run(
-        [AFNPLUS, *arguments], capture_output=True, text=True, cwd=cwd, env=environment(), timeout=600
-    )
-
-
 def test_help_lists_the_jobs_and_imports_nothing_heavy():
     assert all(job in afnplus("--help").stdout for job in ("fit", "prepare", "train", "combine", "evaluate", "predict"))
     script = "import sys, jobs.cli; print({'torch', 'ray', 'hydra', 'pyarrow'} & set(sys.modules))"
@@ -64,6 +51,9 @@ def test_help_lists_the_jobs_and_imports_nothing_heavy():
         ("fit data.train=logs/dt=1 data.label=y", "quote"),
         ("fit data.train=absent.csv data.label=y", "data.train=absent.csv matches no files"),
         (f"fit cluster.gpus=true cluster.workers={torch.cuda.device_count() + 1}", "needs a GPU"),
+        ("fit data=criteo data.root=.", "It should hold one of: train.txt;"),
+        ("fit data.train=https://host/a.csv?sig=secret", "override data.train=https://host/a.csv?*** Write"),
+        ("plan schema=criteo_terabyte cluster.gpus=true node.memory_gb=100", "do not fit cluster.workers=1"),
         ("predict model=m", "input must be set"),
     ],
 )

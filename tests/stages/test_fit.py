@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from pipeline import load_model
 from pipeline.errors import UserError
-from tests.support import SMALL_RUN, copy_run, metrics_of, run_stage
+from tests.support import SMALL_RUN, copy_run, metrics_of, run_stage, snapshot
 
 
 def held_out(run, split):
@@ -79,10 +80,6 @@ def test_zero_negative_and_huge_numbers_train_to_finite_scores(tmp_path):
     assert np.isfinite(load_model(tmp_path / "run" / "model").predict(log)).all()
 
 
-def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def test_the_same_command_again_changes_nothing(fitted, tmp_path, capsys):
     folder = copy_run(fitted, tmp_path)
     before = snapshot(folder)
@@ -102,6 +99,23 @@ def test_a_finished_model_is_never_silently_replaced(fitted, tmp_path, job, chan
     with pytest.raises(UserError, match=r"run\.overwrite=true"):
         run_stage(job, folder, *SMALL_RUN, change)
     assert snapshot(folder) == before
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_run_of_format_1_is_recognised_and_resumes_from_its_checkpoints(tmp_path, capsys):
+    folder = shutil.copytree(Path(__file__).parents[1] / "formats" / "1" / "run", tmp_path / "run")
+    stored, overrides = metrics_of(folder), ["data.synthetic.rows=600", "data.min_count=8", "train.epochs=2"]
+    overrides += ["towers=[afn]", "towers.afn.embedding_dim=4", "towers.afn.log_neurons=2", "towers.afn.hidden=[4]"]
+    run_stage("fit", folder, *overrides)
+    assert "already finished" in capsys.readouterr().out
+
+    for made in ("model", "combiner", "towers/afn/logits"):
+        shutil.rmtree(folder / made)
+    (folder / "towers" / "afn" / "_manifest.json").unlink()
+    checkpoints = snapshot(folder / "towers" / "afn" / "checkpoints")
+    run_stage("fit", folder, *overrides)
+    assert snapshot(folder / "towers" / "afn" / "checkpoints") == checkpoints
+    assert metrics_of(folder)["ensemble"]["test"] == pytest.approx(stored["ensemble"]["test"], abs=1e-5)
 
 
 def test_a_stage_refuses_missing_or_stale_inputs(fitted, tmp_path):

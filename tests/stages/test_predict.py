@@ -31,6 +31,33 @@ def test_each_row_is_scored_once_with_its_kept_columns(predict, fitted, tmp_path
     assert scores["probability"].to_numpy() == pytest.approx(load_model(fitted.model).predict(NEW), abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("kinds", "joined"),
+    [
+        ((pa.int16(), pa.int64()), pa.int64()),
+        ((pa.null(), pa.int64()), pa.int64()),
+        ((pa.float64(), pa.int64()), pa.string()),
+        ((pa.string(), pa.int64()), pa.string()),
+    ],
+    ids=str,
+)
+def test_a_kept_column_whose_type_varies_reads_as_one_and_loses_no_digit(predict, tmp_path, kinds, joined):
+    first = None if kinds[0] == pa.null() else 7
+    for index, (kind, value) in enumerate(zip(kinds, [first, 2**62 + 1], strict=True)):
+        pq.write_table(
+            NEW.slice(0, 1).append_column("key", pa.array([value]).cast(kind)), tmp_path / "in" / f"{index}.parquet"
+        )
+    assert predict("keep=[key]")["key"].combine_chunks() == pa.array([first, 2**62 + 1]).cast(joined)
+
+
+def test_a_partition_serves_as_a_feature_and_can_be_kept(predict, fitted, tmp_path):
+    pq.write_to_dataset(NEW, tmp_path / "in", partition_cols=["device"])
+    scores = predict("keep=[request,device]").sort_by("request")
+    expected = NEW.sort_by("request")
+    assert scores["device"].to_pylist() == list(map(str, expected["device"].to_pylist()))
+    assert scores["probability"].to_numpy() == pytest.approx(load_model(fitted.model).predict(expected), abs=1e-6)
+
+
 def test_csv_scores_as_parquet_does(predict, fitted, tmp_path):
     csv.write_csv(NEW, tmp_path / "in" / "new.csv")
     scores = predict("keep=[request]")

@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from multiprocessing import get_context
@@ -11,7 +12,8 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from pipeline.data.shards import Rows, read_piece, write_shard
+from pipeline.data.rows import Rows, pack_items
+from pipeline.data.shards import read_piece, write_shard
 from pipeline.metrics import sigmoid
 from pipeline.training.loop import TowerLoop
 from pipeline.training.recipe import Recipe
@@ -57,6 +59,23 @@ def make_rows(count, first=0, centre=0.0):
     log_counts = np.log(random.integers(20, 200, (count, 4))).astype(np.float16)
     values = random.uniform(0.001, 1, (count, 1)).astype(np.float32)
     return Rows(np.arange(first, first + count), labels.astype(np.int8), ids, log_counts, values)
+
+
+def with_lists(rows, fields):
+    """The first fields become lists of one to three items, and the rows get weights, some of them zero."""
+    random, lists = np.random.default_rng(rows.row[:1]), []
+    for size in TABLE_SIZES[:fields]:
+        lengths = random.integers(1, 4, len(rows), dtype=np.int32)
+        counts = random.integers(20, 200, lengths.sum())
+        lists.append(pack_items(random.integers(0, size, len(counts)), np.log(counts), lengths))
+    return replace(
+        rows,
+        ids=rows.ids[:, fields:],
+        log_counts=rows.log_counts[:, fields:],
+        values=rows.values[:, : len(TABLE_SIZES) - fields],
+        weight=random.integers(0, 3, len(rows)).astype(np.float32),
+        lists=lists,
+    )
 
 
 def write_splits(folder, centre=0.0, **sizes):

@@ -13,7 +13,7 @@ from tests.training.harness import make_recipe, run_loop, write_splits
 
 def scores(folder, name, shards, split="valid"):
     blocks = list(matched_logits(folder, {name: folder / name}, split, shards[split]))
-    return np.concatenate([logits[name] for logits, _ in blocks]), np.concatenate([labels for _, labels in blocks])
+    return np.concatenate([block.logits[name] for block in blocks]), np.concatenate([block.labels for block in blocks])
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_patience(folder, aucs, stalled):
 
 def test_the_average_follows_its_weighting_and_swaps_back():
     weights = torch.zeros(3, 2)
-    average = WeightAverage([weights], 0)
+    average = WeightAverage([weights], 0, lambda: None)
     for step in range(1, 1001):
         weights.fill_(step)
         average.after_step(step, 1000)

@@ -1,29 +1,36 @@
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from pipeline.data.rows import unpack_items
 from pipeline.data.shards import Shard
 from pipeline.models.tower import build_tower, field_values
 from pipeline.training import checkpoints
 from pipeline.training.engine import Engine
-from pipeline.training.sharding import ADAGRAD_EPS, local_shards
-from tests.training.harness import CPU, TABLE_SIZES, make_recipe, make_rows
+from pipeline.training.network import ADAGRAD_EPS
+from pipeline.training.sharding import local_shards
+from tests.training.harness import CPU, TABLE_SIZES, make_recipe, make_rows, with_lists
 
 # Rows for each of two workers in each step: equal, unequal, one row and none.
 STEPS = [(16, 16), (16, 15), (16, 1), (0, 16), (16, 16)]
 ROWS = sum(map(sum, STEPS))
 
 
-def batch(step, rank):
-    return make_rows(STEPS[step][rank], first=100 * step + 50 * rank)
+def batch(recipe, step, rank):
+    rows = make_rows(STEPS[step][rank], first=100 * step + 50 * rank)
+    rows = with_lists(rows, recipe.list_fields) if recipe.list_fields else rows
+    # One step in which no row has any weight.
+    return replace(rows, weight=0 * rows.weights) if recipe.list_fields and step == 1 else rows
 
 
 def train_sharded(recipe, folder):
     engine = Engine(recipe, CPU)
     checkpoints.save(engine.weights(), folder / "before")
-    losses = list(engine.train((batch(step, dist.get_rank()) for step in range(len(STEPS))), 16))
+    losses = list(engine.train((batch(recipe, step, dist.get_rank()) for step in range(len(STEPS))), 16))
     checkpoints.save(engine.weights(), folder / "after")
     shapes = {index: tuple(weights.shape) for index, _, weights in local_shards(engine.network)}
     return [loss.item() for loss in losses], shapes
@@ -33,6 +40,18 @@ def read_weights(recipe, folder):
     tower = build_tower(recipe.tower, len(TABLE_SIZES))
     checkpoints.read_tower(folder, tower)
     return tower, [checkpoints.read_table(folder, tower, *field).clone() for field in enumerate(TABLE_SIZES)]
+
+
+def look_up(rows, tables):
+    """Each field's mean row, and the sum over all ids of their rows' squares over their counts."""
+    fields = [(items["id"], items["log_count"], lengths.tolist()) for items, lengths in map(unpack_items, rows.lists)]
+    fields += [(ids, logs, [1] * len(rows)) for ids, logs in zip(rows.ids.T, rows.log_counts.T, strict=True)]
+    means, squares = [], 0
+    for table, (ids, log_counts, lengths) in zip(tables, fields, strict=True):
+        found = table[ids.copy()]
+        means.append(torch.stack([part.mean(0) for part in found.split(lengths)]) if lengths else found)
+        squares += (found.square().sum(1) / torch.tensor(log_counts.copy()).float().exp()).sum()
+    return torch.stack(means, dim=1), squares
 
 
 def train_unsharded(recipe, tower, tables):
@@ -45,13 +64,13 @@ def train_unsharded(recipe, tower, tables):
     losses = [[], []]
     for step in range(len(STEPS)):
         for rank in range(2):
-            rows = batch(step, rank)
-            embeddings = torch.stack([table[ids] for table, ids in zip(tables, rows.ids.T, strict=True)], dim=1)
+            rows = batch(recipe, step, rank)
+            embeddings, squares = look_up(rows, tables)
             inputs = embeddings, field_values(torch.tensor(rows.values), len(tables))
             logits = torch.func.functional_call(tower.train(len(rows) > 1), buffers[rank], inputs)
-            logloss = binary_cross_entropy_with_logits(logits, torch.tensor(rows.label).float(), reduction="sum")
-            squares = embeddings.square().sum(2) / torch.tensor(rows.log_counts).float().exp()
-            ((logloss + recipe.table_l2 / 2 * ROWS * squares.sum()) / (ROWS / recipe.steps)).backward()
+            targets = torch.tensor(rows.label).float(), torch.tensor(rows.weights)
+            logloss = binary_cross_entropy_with_logits(logits, *targets, reduction="sum")
+            ((logloss + recipe.table_l2 / 2 * ROWS * squares) / (ROWS / recipe.steps)).backward()
             losses[rank].append(logloss.item())
         for optimizer in optimizers:
             optimizer.step()
@@ -59,14 +78,16 @@ def train_unsharded(recipe, tower, tables):
     return losses
 
 
-@pytest.mark.parametrize("name", ["afn", "dnn"])
+@pytest.mark.parametrize(("name", "lists"), [("afn", 0), ("dnn", 0), ("afn", 2), ("dnn", 4)])
 @pytest.mark.parametrize(
     ("sharding", "first_table"),
     [("table_wise", {None, (53, 12)}), ("row_wise", {(27, 12), (26, 12)}), ("column_wise", {(53, 4)})],
 )
-def test_two_workers_equal_the_unsharded_model(two_workers, folder, name, sharding, first_table):
+def test_two_workers_equal_the_unsharded_model(two_workers, folder, name, lists, sharding, first_table):
     overrides = f"cluster.sharding={sharding}", f"towers.{name}.dropout=0", "train.batch_size=32"
-    recipe = make_recipe(name, {"train": [Shard("only", ROWS)]}, *overrides)
+    recipe = replace(
+        make_recipe(name, {"train": [Shard("only", ROWS)]}, *overrides), list_fields=lists, items_per_row=2 * lists
+    )
     losses, shapes = zip(*two_workers(train_sharded, recipe, folder), strict=True)
     assert {held.get(0) for held in shapes} == first_table
 
@@ -98,7 +119,7 @@ def save_state(recipe, folder, loaded_from=None):
     if loaded_from:
         checkpoints.load(engine.state(), loaded_from)
     else:
-        list(engine.train([batch(0, dist.get_rank())], 16))
+        list(engine.train([batch(recipe, 0, dist.get_rank())], 16))
     checkpoints.save(engine.state(), folder)
 
 
@@ -110,6 +131,7 @@ def whole_state(folder):
 @pytest.mark.parametrize("sharding", ["table_wise", "row_wise", "column_wise"])
 def test_weights_and_optimizer_state_survive_a_change_of_workers(one_worker, two_workers, folder, sharding):
     recipe = make_recipe("afn", {"train": [Shard("only", ROWS)]}, f"cluster.sharding={sharding}")
+    recipe = replace(recipe, list_fields=1, items_per_row=2)
     two_workers(save_state, recipe, folder / "two")
     one_worker(save_state, recipe, folder / "one", folder / "two")
     two_workers(save_state, recipe, folder / "two again", folder / "one")

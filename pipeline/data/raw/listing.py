@@ -6,27 +6,47 @@ fsspec's own `find` and `glob` pass over unreadable and linked folders without a
 import glob
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 from fsspec import AbstractFileSystem
 from upath import UPath
 
+from pipeline.errors import UserError
+
 Entry = dict[str, Any]
 
+# These table formats keep replaced and deleted rows in the folder, and only their logs know which.
+TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 
-def list_files(location: UPath) -> dict[UPath, str]:
-    """Each file once, in name order, with a version that changes whenever the file does."""
+
+class Listed(NamedTuple):
+    size: int
+    # Changes whenever the file does.
+    version: str
+
+
+def list_files(location: UPath) -> dict[UPath, Listed]:
+    """Each file once, in name order."""
     fs, root, pattern = location.fs, location, list[str]()
-    while glob.has_magic(root.path) and not root.exists():
+    fs.invalidate_cache()
+    while not (found := _look_up(root)) and glob.has_magic(root.path):
         root, pattern = root.parent, [root.name, *pattern]
-    entries = _expand(fs, fs.info(root.path), pattern) if root.exists() else []
-    files: dict[UPath, tuple[UPath, str]] = {}
+    entries = _expand(fs, found, pattern) if found else []
+    files: dict[UPath, tuple[UPath, Listed]] = {}
     for entry in sorted(entries, key=lambda entry: entry["name"]):
         path = UPath(entry["name"], protocol=location.protocol, **location.storage_options)
         version = f"{entry['size']} {entry.get('mtime') or entry.get('ETag') or fs.ukey(entry['name'])}"
         # A link such as `latest` leads to a file a second time.
-        files.setdefault(path.resolve(), (path, version))
+        files.setdefault(path.resolve(), (path, Listed(entry["size"], version)))
     return dict(files.values())
+
+
+def _look_up(path: UPath) -> Entry | None:
+    """Unlike `exists`, this does not take a refusal for an absence."""
+    try:
+        return path.fs.info(path.path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def _expand(fs: AbstractFileSystem, entry: Entry, pattern: list[str]) -> Iterator[Entry]:
@@ -41,7 +61,12 @@ def _expand(fs: AbstractFileSystem, entry: Entry, pattern: list[str]) -> Iterato
     folder = entry["name"].rstrip("/")
     for child in fs.ls(entry["name"], detail=True):
         name = child["name"][len(folder) :].strip("/")
+        if name in TABLE_LOGS and not pattern:
+            raise UserError(
+                f"{folder} is a {TABLE_LOGS[name]} table, whose files may hold deleted rows. Export it as "
+                "Parquet or, if rows were only ever appended, name its files with a glob."
+            )
         # Markers and checksums, such as _SUCCESS and .part-0.crc, unless the pattern spells them out.
-        is_hidden = name.startswith((".", "_")) and name[0] != step[0]
+        is_hidden = (name.startswith((".", "_")) and name[0] != step[0]) or name.endswith("_$folder$")
         if name and not is_hidden and fnmatchcase(name, step):
             yield from _expand(fs, fs.info(child["name"]) if child.get("islink") else child, rest)

@@ -1,0 +1,183 @@
+"""A raw column as its distinct values, whichever type it arrives in. Training and scoring both read cells here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pipeline.data import values
+from pipeline.data.times import read_seconds
+from pipeline.errors import CellError
+from pipeline.settings import MAX_LIST_LENGTH
+
+MAX_CELL_BYTES = 2**20
+
+_SIZED_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_LIST_TYPES = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+
+
+@dataclass(frozen=True)
+class CellFormat:
+    """What cells do not say about themselves."""
+
+    lists: Sequence[str] = ()
+    sequences: Sequence[str] = ()
+    sequence_length: int = MAX_LIST_LENGTH
+    list_separator: str = "|"
+    time_format: str | None = None
+
+    def has_items(self, column: str) -> bool:
+        return column in self.lists or column in self.sequences
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, _LIST_TYPES)
+
+
+def is_supported(kind: pa.DataType) -> bool:
+    """Whether a column of this type can be a field."""
+    return _is_scalar(kind.value_type if is_list(kind) else kind)
+
+
+def refuse_long_cells(name: str, column: pa.Array) -> None:
+    if column.type in _SIZED_TYPES and len(column) and column.get_total_buffer_size() > MAX_CELL_BYTES:
+        sizes = pc.binary_length(column).fill_null(0).to_numpy()
+        if sizes[row := int(sizes.argmax())] > MAX_CELL_BYTES:
+            raise CellError(
+                f"Column {name!r} holds a cell of {sizes[row]:,} bytes, and the limit is {MAX_CELL_BYTES:,}. "
+                f"It begins {column[row].as_py()[:40]!r}.",
+                row,
+            )
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Text is parsed and hashed once per distinct value. Every reading has one entry for each of those."""
+
+    name: str
+    distinct: pa.Array
+    # Of each cell in `distinct`; for a list column, of each item.
+    positions: NDArray
+    # For a list column: the items in each row. An empty or null list has one, which is missing.
+    lengths: NDArray[np.int32] | None = None
+
+    @classmethod
+    def read(cls, name: str, column: pa.Array | pa.ChunkedArray, form: CellFormat | None = None) -> "Cells":
+        array, lengths = _plain(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column), None
+        if form and form.has_items(name) and is_supported(array.type):
+            array, lengths = _items(name, array, form)
+        if not _is_scalar(array.type):
+            raise CellError(f"Column {name!r} has type {column.type}, and must hold ids, text, numbers or times.")
+        if pa.types.is_boolean(array.type) or pa.types.is_null(array.type):
+            array = array.cast(pa.int8())
+        encoded = array.dictionary_encode(null_encoding="encode")
+        cells = cls(name, encoded.dictionary, encoded.indices.to_numpy(), lengths)
+        try:
+            refuse_long_cells(name, cells.distinct)
+        except CellError as error:
+            raise CellError(str(error), cells.first_row(error.row)) from None
+        return cells
+
+    @cached_property
+    def cleaned(self) -> pa.Array:
+        """Numbers and times as they are; all else as trimmed text, null where it is missing."""
+        return values.as_text(self.distinct) if values.is_text(self.distinct.type) else self.distinct
+
+    def keys(self) -> NDArray[np.int64]:
+        return values.read_keys(self.cleaned)
+
+    def numbers_and_text(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """The numbers, with NaN for other values; and which of those are text."""
+        return values.read_numbers(self.cleaned)
+
+    def numbers(self, takes_text: bool = False) -> NDArray[np.float64]:
+        """NaN where a cell is missing. With `takes_text`, so is one of text that is no number gone wrong."""
+        numbers, is_text = self.numbers_and_text()
+        if is_text.any():
+            self.refuse(
+                values.are_damaged_numbers(self.cleaned) if takes_text else is_text, "is numeric, but holds {}."
+            )
+        return numbers
+
+    def seconds(self, time_format: str | None) -> NDArray[np.int64]:
+        """Since 1970, in UTC; the missing key where a cell is missing."""
+        seconds = read_seconds(self.cleaned, time_format)
+        expected = repr(time_format) if time_format else "ISO 8601"
+        self.refuse(
+            (seconds == values.MISSING_KEY) & ~self.is_missing(),
+            f"holds {{}}, which is no time in the format {expected} (data.time_format).",
+        )
+        return seconds
+
+    def labels(self) -> NDArray[np.int8]:
+        """1, 0 or -1 as written; words for true and false become 1 and 0."""
+        numbers = values.read_truth(self.cleaned)
+        self.refuse(~np.isin(numbers, (-1, 0, 1)), "holds {}; labels are 0/1, -1/1, true/false or yes/no.")
+        return numbers.astype(np.int8)
+
+    def weights(self) -> NDArray[np.float64]:
+        numbers, _ = self.numbers_and_text()
+        self.refuse(~((numbers >= 0) & (numbers < 1e100)), "holds {}; weights are finite numbers, zero or above.")
+        return numbers
+
+    def is_missing(self) -> NDArray[np.bool_]:
+        return self.cleaned.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+
+    def refuse(self, is_bad: NDArray[np.bool_], problem: str) -> None:
+        """Raises an error for the first bad value, if there is one. It takes the place of {} in `problem`."""
+        if is_bad.any():
+            value = self.distinct[position := int(is_bad.argmax())].as_py()
+            found = "an empty cell" if value is None else repr(value)[:60]
+            raise CellError(f"Column {self.name!r} {problem.replace('{}', found, 1)}", self.first_row(position))
+
+    def first_row(self, position: int) -> int:
+        cell = int((self.positions == position).argmax())
+        return cell if self.lengths is None else int(np.searchsorted(self.lengths.cumsum(), cell, "right"))
+
+
+def _is_scalar(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _is_scalar(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _is_scalar(kind.storage_type)
+    return values.is_time(kind) or not (pa.types.is_nested(kind) or pa.types.is_temporal(kind))
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    """Without the wrappings that change no value."""
+    if pa.types.is_dictionary(array.type):
+        return _plain(array.dictionary_decode())
+    if isinstance(array, pa.ExtensionArray):
+        return _plain(array.storage)
+    wider = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return array.cast(wider[array.type]) if array.type in wider else array
+
+
+def _items(name: str, array: pa.Array, form: CellFormat) -> tuple[pa.Array, NDArray[np.int32]]:
+    """A list column's items in order, and how many each row has. Of a sequence, only the last are kept."""
+    if values.is_text(array.type):
+        refuse_long_cells(name, array)
+        array = values.as_text(array)
+        if (row := pc.index(pc.starts_with(array, "["), True).as_py()) >= 0:
+            raise CellError(
+                f"Column {name!r} holds {array[row].as_py()[:60]!r}. In text, a list is its items joined by "
+                f"{form.list_separator!r} (data.list_separator), without brackets.",
+                row,
+            )
+        array = pc.split_pattern(array, form.list_separator)
+    if not is_list(array.type):
+        return array, np.ones(len(array), np.int32)
+    sizes = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
+    if name not in form.sequences and sizes.max(initial=0) > MAX_LIST_LENGTH:
+        raise CellError(
+            f"Column {name!r} holds a list of {sizes.max():,} items, and the limit is {MAX_LIST_LENGTH:,}. "
+            "In data.sequences, it would keep its last items.",
+            int(sizes.argmax()),
+        )
+    lengths = sizes.clip(1, form.sequence_length if name in form.sequences else None)
+    wanted = np.arange(lengths.sum()) + (sizes.cumsum() - lengths.cumsum()).repeat(lengths)
+    return _plain(array.flatten()).take(pa.array(wanted, mask=(sizes == 0).repeat(lengths))), lengths.astype(np.int32)

@@ -1,0 +1,93 @@
+"""What one task does in each pass of `prepare`."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from upath import UPath
+
+from pipeline.data import shuffle
+from pipeline.data.cells import CellFormat, Cells
+from pipeline.data.encoder import Encoder
+from pipeline.data.profile import ColumnBlock
+from pipeline.data.raw.parts import Part, blaming_cells, read_blocks
+from pipeline.data.rows import Rows, pack_items
+from pipeline.data.schema import Verdict, fit_column
+from pipeline.data.shards import Shard, write_shard
+from pipeline.data.splits import SPLITS, SplitRule
+from pipeline.data.staging import StagedBlock
+from pipeline.data.targets import SplitCounts, Survey, Targets, assign_splits
+from pipeline.settings import DataSettings
+
+SPILLS = "_spills"
+
+
+def stage(
+    work: tuple[str, Part], features: Sequence[str], form: CellFormat, data: DataSettings, folder: UPath
+) -> tuple[list[StagedBlock], Survey]:
+    """Reads the raw rows, which no later pass does."""
+    (source, part), staged, survey = work, list[StagedBlock](), Survey()
+    names = list(dict.fromkeys([*data.targets.values(), *features]))
+    for number, block in enumerate(read_blocks(part, names)):
+        with blaming_cells(block.spans):
+            columns = {name: Cells.read(name, block.table[name], form) for name in names}
+            survey.observe(Targets.read(columns, data), source, block.spans)
+        path = folder / f"{part[0].index}-{part[0].start}-{number}.cells"
+        staged.append(StagedBlock.write(path, source, block.spans, columns.values()))
+    return staged, survey
+
+
+def split(block: StagedBlock, rules: dict[str, SplitRule], data: DataSettings) -> SplitCounts:
+    return assign_splits(block, rules[block.source], data)
+
+
+def fit(feature: tuple[str, str | None], blocks: Sequence[StagedBlock], data: DataSettings) -> Verdict:
+    name, role = feature
+
+    def column() -> Iterator[ColumnBlock]:
+        return ((block.cells(name), block.roles(), block.spans) for block in blocks)
+
+    return fit_column(name, role, column, data)
+
+
+def encode(
+    block: StagedBlock,
+    encoder: Encoder,
+    log_counts: Sequence[NDArray[np.float16]],
+    mean_weights: NDArray,
+    data: DataSettings,
+    folder: UPath,
+) -> list[tuple[str, Shard, int]]:
+    """Each file that it writes, with its split and its number of list items. Only training rows need a shuffle."""
+    columns, (splits, labels) = block.all_cells(), np.divmod(block.roles(), 2)
+    with blaming_cells(block.spans):
+        lists, ids, values = encoder.encode(columns)
+    logs = np.empty(ids.shape, np.float16)
+    for table, chosen, out in zip(log_counts[len(lists) :], ids, logs, strict=True):
+        table.take(chosen, out=out, mode="clip")
+    weights = Targets.read(columns, data).weights
+    rows = Rows(
+        block.row_numbers(),
+        labels,
+        np.ascontiguousarray(ids.T),
+        np.ascontiguousarray(logs.T),
+        np.ascontiguousarray(values.T),
+        weight=None if weights is None else (weights / mean_weights[splits]).astype(np.float32),
+        group=columns[data.group].keys()[columns[data.group].positions] if data.group else None,
+        lists=[
+            pack_items(items, table[items], lengths) for (items, lengths), table in zip(lists, log_counts, strict=False)
+        ],
+    )
+    written = []
+    for index, name in enumerate(SPLITS):
+        if len(chosen := np.flatnonzero(splits == index)):
+            if name == "train":
+                shard = shuffle.spill(folder / SPILLS, rows, chosen, data.seed)
+            else:
+                shard = write_shard(folder / name, rows[chosen])
+            written.append((name, shard, sum(int(lengths[chosen].sum()) for _, lengths in lists)))
+    return written
+
+
+def gather(chunks: list[shuffle.Chunk], seed: int, folder: UPath) -> Shard:
+    return write_shard(folder / "train", shuffle.gather(folder / SPILLS, chunks, seed))

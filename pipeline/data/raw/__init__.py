@@ -1,0 +1,1 @@
+"""Raw files: finding them, and reading them as blocks of rows."""

@@ -1,0 +1,188 @@
+"""Finding raw files, and reading what their names and headers say."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import IO, Literal
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from upath import UPath
+
+from pipeline.data.raw import delimited, libsvm
+from pipeline.data.raw.listing import Listed, list_files
+from pipeline.errors import UserError, did_you_mean
+from pipeline.storage import locate, open_ranges
+
+MAX_COLUMNS = 5_000
+
+PARQUET_SUFFIXES = {".parquet", ".pq"}
+LIBSVM_SUFFIXES = {".libsvm", ".libfm", ".svm"}
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class TextFormat:
+    """What text files do not say about themselves."""
+
+    delimiter: str | None = None
+    # For files with no header.
+    columns: Sequence[str] = ()
+    # Rows to be scored may lack this one of `columns`.
+    label: str | None = None
+    # Whether a .csv or .tsv suffix counts for more than `delimiter`.
+    trusts_suffix: bool = False
+
+
+@dataclass(frozen=True)
+class RawFile:
+    path: UPath
+    listed: Listed
+    format: Literal["parquet", "delimited", "libsvm"]
+    # Every column that the file itself holds, as spelled there.
+    header: list[str]
+    has_header_line: bool = False
+    delimiter: str = ""
+    # Parquet only, by column name. Text files hold text.
+    types: dict[str, pa.DataType] = field(default_factory=dict)
+    row_group_sizes: list[int] = field(default_factory=list)
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        # pandas saves its index under an empty name in CSV, and as __index_level_0__ in Parquet.
+        return {name.strip(): name for name in self.header if name.strip() and not name.startswith("__index_level_")}
+
+    @property
+    def partitions(self) -> dict[str, str | None]:
+        """Hive's columns: the `key=value` folders on the file's path. A column in the file comes first."""
+        pairs = (_partition(folder) for folder in self.path.parent.parts if "=" in folder)
+        return {key: value for key, value in pairs if key and key not in self.header}
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.spellings, *self.partitions]
+
+    def type_of(self, column: str) -> pa.DataType:
+        return self.types.get(column, pa.string())
+
+    def require(self, columns: Sequence[str], role: str) -> None:
+        known = dict.fromkeys(self.columns)
+        for name in columns:
+            if name not in known:
+                hint = (len(self.header) > 1 and did_you_mean(name, known)) or self._describe_header()
+                raise UserError(f"{self.path} has no column {name!r} ({role}).{hint}")
+
+    def _describe_header(self) -> str:
+        shown = ", ".join(repr(name[:60]) for name in self.columns[:8])
+        sentence = f" Its columns are {shown}{', ...' if len(self.columns) > 8 else ''}."
+        if self.format != "delimited":
+            return sentence
+        return (
+            f"{sentence} The first line must be the header, split by {self.delimiter!r} (data.delimiter), "
+            "unless data.columns names the columns."
+        )
+
+
+def _partition(folder: str) -> tuple[str, str | None]:
+    key, value = map(unquote, folder.split("=", 1))
+    return key, None if value == HIVE_NULL else value
+
+
+def find_files(location: str, setting: str, text: TextFormat) -> list[RawFile]:
+    """The files that a path, folder or glob names, in name order, with their headers read."""
+    listed = list_location(location)
+    if not listed:
+        raise UserError(f"{setting}={location} matches no files.")
+    return inspect_files(listed, text)
+
+
+def list_location(location: str, *below: str) -> dict[UPath, Listed]:
+    root = locate(location).joinpath(*below)
+    with blaming(root):
+        return list_files(root)
+
+
+def inspect_files(listed: dict[UPath, Listed], text: TextFormat) -> list[RawFile]:
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(lambda path: _inspect(path, listed[path], text), listed))
+
+
+def _inspect(path: UPath, listed: Listed, text: TextFormat) -> RawFile:
+    suffix = (UPath(path.stem) if is_compressed(path) else path).suffix.lower()
+    delimiters = DELIMITERS.get(suffix), text.delimiter
+    delimiter = next(filter(None, delimiters if text.trusts_suffix else reversed(delimiters)), None)
+    with blaming(path), open_ranges(path) as stream:
+        if listed.size == 0:
+            raise UserError("The file is empty.")
+        # Hive and Athena name their Parquet files without a suffix.
+        if suffix in PARQUET_SUFFIXES or (not suffix and _starts_as_parquet(stream)):
+            file = _inspect_parquet(path, listed, pq.ParquetFile(stream))
+        elif suffix in LIBSVM_SUFFIXES:
+            file = RawFile(path, listed, "libsvm", libsvm.read_header(decompressed(path, stream), text.columns))
+        elif delimiter:
+            first = delimited.read_first_row(decompressed(path, stream), delimiter)
+            header = _header(first, text)
+            file = RawFile(path, listed, "delimited", header, header is first, delimiter)
+        else:
+            raise UserError(
+                "The file is not named .parquet, .csv, .tsv, .libsvm or .libfm. Leave it out with a glob or, "
+                "if it is delimited text, give its delimiter (data.delimiter)."
+            )
+    if len(file.header) > MAX_COLUMNS:
+        raise UserError(f"{path} has {len(file.header):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    for name, times in Counter(name.strip() for name in file.header).items():
+        if name and times > 1:
+            raise UserError(f"{path} has {times} columns named {name!r}.")
+    return file
+
+
+def _starts_as_parquet(stream: IO[bytes]) -> bool:
+    magic = stream.read(4)
+    stream.seek(0)
+    return magic == b"PAR1"
+
+
+def _inspect_parquet(path: UPath, listed: Listed, parquet: pq.ParquetFile) -> RawFile:
+    schema, metadata = parquet.schema_arrow, parquet.metadata
+    types = {column.name.strip(): column.type for column in schema}
+    sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    return RawFile(path, listed, "parquet", schema.names, types=types, row_group_sizes=sizes)
+
+
+def _header(first: list[str], text: TextFormat) -> list[str]:
+    """The first row itself, unless it lacks most of the names that are given for the columns."""
+    names = list(text.columns)
+    if not names or len({cell.strip() for cell in first} & {*names}) > len(names) / 2:
+        return first
+    if len(first) == len(names) - 1:
+        names = [name for name in names if name != text.label]
+    if len(first) != len(names):
+        raise UserError(
+            f"The first line has {len(first)} cells, such as {first[0][:60]!r}, and data.columns names "
+            f"{len(text.columns)}. Check data.delimiter."
+        )
+    return names
+
+
+def is_compressed(path: UPath) -> bool:
+    return path.suffix.lower() in COMPRESSIONS
+
+
+def decompressed(path: UPath, stream: IO[bytes]) -> pa.NativeFile:
+    return pa.input_stream(stream, compression=COMPRESSIONS.get(path.suffix.lower()))
+
+
+@contextmanager
+def blaming(path: UPath) -> Iterator[None]:
+    """Names the file in any error about its content."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    except (pa.ArrowInvalid, OSError, UnicodeDecodeError) as error:
+        raise UserError(f"Cannot read {path}: {str(error).splitlines()[0][:300]}") from error

@@ -1,0 +1,137 @@
+"""The raw files of a training run, checked against its settings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from upath import UPath
+
+from pipeline.data.cells import CellFormat, is_list, is_supported
+from pipeline.data.raw.files import RawFile, TextFormat, find_files, inspect_files, list_location
+from pipeline.data.raw.listing import Listed
+from pipeline.data.raw.parts import Part, split_into_parts
+from pipeline.data.splits import SPLITS
+from pipeline.data.values import is_time
+from pipeline.errors import UserError
+from pipeline.settings import DataSettings
+
+CALENDAR_KEYS = ("year", "month", "day")
+DATE = re.compile(r"\d{4}-\d\d.*|(19|20)\d\d[01]\d[0-3]\d(\d\d)?")
+
+
+@dataclass(frozen=True)
+class Sources:
+    # By the split that names them.
+    files: dict[str, list[RawFile]]
+    # The columns that may become fields, each with its role if a setting or its type gives it one.
+    features: dict[str, str | None]
+    # Those that cannot, with the reason.
+    set_aside: dict[str, str]
+
+    @classmethod
+    def find(cls, data: DataSettings) -> "Sources":
+        """Reads headers only, and refuses what they show to be wrong."""
+        text = TextFormat(data.delimiter, data.columns, data.label)
+        files = {
+            split: find_files(location, f"data.{split}", text)
+            if isinstance(location, str)
+            else inspect_files(location, text)
+            for split, location in _locations(data).items()
+        }
+        _refuse_overlap(files)
+        everything = [file for group in files.values() for file in group]
+        for file in everything:
+            for role, name in data.targets.items():
+                file.require([name], f"data.{role}")
+        seen = dict.fromkeys(name for file in files["train"] for name in file.columns)
+        for name, role in {**data.declared, **dict.fromkeys(data.ignore, "ignore")}.items():
+            if name not in seen:
+                files["train"][0].require([name], f"data.{role}")
+
+        candidates = [name for name in seen if name not in (data.label, data.weight, *data.ignore)]
+        types = {name: {file.type_of(name) for file in files["train"]} for name in candidates}
+        partitions = [file.partitions for file in files["train"]]
+        reasons = {name: _unusable(name, types[name], partitions, data) for name in candidates}
+        features = {name: _role(name, types[name], data) for name in candidates if reasons[name] is None}
+        for file in everything:
+            file.require(list(features), "a feature in other files; data.ignore leaves one out")
+        return cls(files, features, {name: reason for name, reason in reasons.items() if reason})
+
+    def cell_format(self, data: DataSettings) -> CellFormat:
+        lists = [name for name, role in self.features.items() if role == "lists"]
+        return CellFormat(lists, data.sequences, data.sequence_length, data.list_separator, data.time_format)
+
+    def versions(self) -> dict[str, list[Any]]:
+        return {split: [file_version(file) for file in files] for split, files in self.files.items()}
+
+    def parts(self) -> list[tuple[str, Part]]:
+        """Each with the split that names its files."""
+        parts, first = list[tuple[str, Part]](), 0
+        for split, files in self.files.items():
+            parts += [(split, part) for part in split_into_parts(files, first)]
+            first += len(files)
+        return parts
+
+    def describe(self, split: str) -> str:
+        """The files that a split's rows come from."""
+        first, *others = self.files.get(split, self.files["train"])
+        return f"{first.path} and {len(others):,} more" if others else str(first.path)
+
+
+def file_version(file: RawFile) -> list[str]:
+    """Changes whenever the file does, or the names given to its columns."""
+    is_named_outside = file.format != "parquet" and not file.has_header_line
+    return [str(file.path), file.listed.version, *(file.header if is_named_outside else [])]
+
+
+def _locations(data: DataSettings) -> dict[str, str | dict[UPath, Listed]]:
+    """Each split's setting if it has one, else its files in the preset's layout."""
+    given = {split: location for split in SPLITS if (location := getattr(data, split))}
+    if data.root is None or not data.layouts:
+        return given
+    for layout in data.layouts:
+        found = {
+            split: {path: listed for pattern in patterns for path, listed in list_location(data.root, pattern).items()}
+            for split, patterns in layout.model_dump().items()
+            if patterns and split not in given
+        }
+        if all(found.values()):
+            return {split: (given | found)[split] for split in SPLITS if split in given | found}
+    wanted = (" + ".join([*layout.train, *layout.valid, *layout.test]) for layout in data.layouts)
+    raise UserError(f"data.root={data.root} matches no files. It should hold one of: {'; '.join(wanted)}.")
+
+
+def _role(name: str, types: set[pa.DataType], data: DataSettings) -> str | None:
+    declared = data.declared.get(name)
+    if declared in (None, "hashed") and any(map(is_list, types)):
+        return "lists"
+    return declared or ("timestamps" if any(map(is_time, types)) else None)
+
+
+def _unusable(
+    name: str, types: set[pa.DataType], partitions: Sequence[dict[str, str | None]], data: DataSettings
+) -> str | None:
+    if name in data.declared:
+        return None
+    if name == data.date:
+        return "dates the rows"
+    if values := {folders[name] for folders in partitions if name in folders}:
+        if name.lower() in CALENDAR_KEYS or all(DATE.fullmatch(value) for value in values if value):
+            return "a date partition"
+        if len(values) == 1 and all(name in folders for folders in partitions):
+            return "constant"
+    for kind in sorted(types, key=str):
+        # Lists of fractions are dense vectors, and no ids.
+        if not is_supported(kind) or (is_list(kind) and pa.types.is_floating(kind.value_type)):
+            return f"type {kind} is not supported"
+    return None
+
+
+def _refuse_overlap(files: dict[str, list[RawFile]]) -> None:
+    owners: dict[str, str] = {}
+    for split, group in files.items():
+        for path in (str(file.path.resolve()) for file in group):
+            if owners.setdefault(path, split) != split:
+                raise UserError(f"{path} is in both data.{owners[path]} and data.{split}; splits share no rows.")

@@ -1,0 +1,91 @@
+"""Showing how each tower's tables would be sharded on a described cluster."""
+
+import logging
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from pipeline.data.shards import Shard
+from pipeline.errors import UserError
+from pipeline.settings import GB, PlanSettings
+from pipeline.stages.run import Run
+from pipeline.stages.terminal import Terminal
+from pipeline.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from pipeline.training.planning import Plan, TablePlan
+
+
+def show_plans(settings: PlanSettings, run: Run, terminal: Terminal) -> None:
+    prepared = _described(settings) if settings.schema_.tables else run.finished(run.prepared, "prepare")
+    recipes = {name: Recipe.of(settings, name, prepared) for name in settings.towers}
+    # All are made before any is shown, so that a refusal stands alone.
+    plans = {name: _plan(name, recipe, settings) for name, recipe in recipes.items()}
+    sizes, workers = prepared["table_sizes"], settings.cluster.workers
+    columns = prepared.get("table_columns", [f"field {index}" for index in range(len(sizes))])
+    terminal.say(f"This is a plan, and nothing was run: {sum(sizes):,} table rows on {workers} workers.")
+    for name, plan in plans.items():
+        rows = [
+            [column, f"{size:,}", *_describe(table, settings)]
+            for column, size, table in zip(columns, sizes, plan.tables, strict=True)
+        ]
+        terminal.table(
+            (f"{name} table", "rows", "sharding", "kept in", "workers", "GPU GB a shard", "host GB a shard"), rows
+        )
+        totals = (
+            [str(part.rank), *_gigabytes(part.gpu_memory, part.host_memory)] for part in map(plan.on, range(workers))
+        )
+        terminal.table((f"{name} worker", "GPU GB", "host GB"), totals)
+    if len(plans) > 1:
+        terminal.say(f"The towers take these workers in turn. Side by side, they need {len(plans) * workers}.")
+
+
+def _described(settings: PlanSettings) -> dict[str, Any]:
+    """What `prepare` would have recorded."""
+    schema = settings.schema_
+    shards = {"train": [vars(Shard("all", schema.rows))]}
+    return {"table_columns": list(schema.tables), "table_sizes": list(schema.tables.values()), "shards": shards}
+
+
+def _plan(name: str, recipe: Recipe, settings: PlanSettings) -> "Plan":
+    # TorchRec has much to say, and no log to say it in.
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _make_plan(recipe, settings)
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from error
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _make_plan(recipe: Recipe, settings: PlanSettings) -> "Plan":
+    try:
+        from pipeline.training.network import Network
+        from pipeline.training.planning import Hardware, make_plan
+    except (ImportError, OSError) as error:
+        raise UserError(
+            "TorchRec does not import here. Without an NVIDIA driver, install afnplus with AFNPLUS_DEVICE=cpu."
+        ) from error
+    cluster, node = settings.cluster, settings.node
+    per_node = min(node.workers, cluster.workers)
+    gpu_memory = int(node.gpu_memory_gb * GB) if cluster.gpus else None
+    hardware = Hardware(cluster.workers, per_node, gpu_memory, int(node.memory_gb * GB / per_node))
+    return make_plan(Network(recipe, torch.device("meta"), cluster.workers, uses_bf16=False), recipe, hardware)
+
+
+def _describe(table: "TablePlan", settings: PlanSettings) -> list[str]:
+    place = "host, cached on GPU" if table.is_cached else "GPU" if settings.cluster.gpus else "host"
+    largest = max(part.gpu_memory for part in table.parts), max(part.host_memory for part in table.parts)
+    return [table.sharding, place, _ranks([part.rank for part in table.parts]), *_gigabytes(*largest)]
+
+
+def _ranks(ranks: list[int]) -> str:
+    ordered = sorted(set(ranks))
+    is_range = len(ordered) > 2 and ordered[-1] - ordered[0] == len(ordered) - 1
+    return f"{ordered[0]}-{ordered[-1]}" if is_range else ",".join(map(str, ordered))
+
+
+def _gigabytes(*sizes: int) -> list[str]:
+    return [f"{size / GB:,.2f}" for size in sizes]

@@ -1,0 +1,40 @@
+"""Fitting encoders to a table, without files or Ray."""
+
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.data.cells import CellFormat, Cells
+from pipeline.data.encoder import Encoder
+from pipeline.data.raw.parts import Span
+from pipeline.data.schema import fit_column
+from tests.support import settings
+
+
+@cache
+def data_settings(*overrides):
+    return settings("data.train=unused", "data.label=y", *overrides).data
+
+
+def fit(columns, *overrides, labels=None, blocks=1):
+    """The encoder, and each column's verdict. `blocks` is a number of them, or each one's rows."""
+    data, table = data_settings(*overrides), pa.table(columns)
+    labels = np.int8(np.random.default_rng(0).random(len(table)) < 0.3 if labels is None else labels)
+    form = CellFormat(data.lists, data.sequences, data.sequence_length, data.list_separator, data.time_format)
+    parts = np.array_split(np.arange(len(table)), blocks) if isinstance(blocks, int) else blocks
+
+    def column(name):
+        return [
+            (Cells.read(name, table[name].take(rows), form), labels[rows], [Span(0, "log", len(rows))])
+            for rows in parts
+        ]
+
+    verdicts = {
+        name: fit_column(name, data.declared.get(name), partial(column, name), data) for name in table.column_names
+    }
+    return Encoder.arranged([field for verdict in verdicts.values() for field in verdict.fields], form), verdicts
+
+
+def encode(encoder, columns):
+    return encoder.encode(encoder.read(pa.table(columns)))
