@@ -99,7 +99,8 @@ class Cells:
         numbers, is_text = self.numbers_and_text()
         if is_text.any():
             self.refuse(
-                values.are_damaged_numbers(self.cleaned) if takes_text else is_text, "is numeric, but holds {}."
+                values.matching(self.cleaned, values.DAMAGED_NUMBER) if takes_text else is_text,
+                "is numeric, but holds {}.",
             )
         return numbers
 

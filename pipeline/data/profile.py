@@ -1,6 +1,7 @@
 """What one column holds in the training rows. Nothing here depends on how the rows are cut into blocks."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,13 @@ from pipeline.tally import Histogram, Tally, to_ordered
 
 NUMBER_BINS = 2**14
 ID_ROLES = ("categorical", "hashed", "lists", "sequences")
-DAMAGED = (
+DAMAGED_NUMBER = (
     "looks numeric, but holds {}. Numbers take a decimal point, and no grouping or sign of a unit. "
     "Correct such cells, or list the column in data.categorical or data.ignore."
+)
+LOCAL_DATE = (
+    "looks like dates, but holds {}, which is not ISO 8601. List the column in data.timestamps and give "
+    "data.time_format, or list it in data.categorical or data.ignore."
 )
 
 # A column's cells in one block, its rows' roles, and the files that they came from.
@@ -52,6 +57,25 @@ class IdCounts:
         self.add(keys, amounts)
 
 
+@dataclass
+class Suspects:
+    """Text that would be misread as ids: how many training cells hold it, and the error for the first in any row."""
+
+    pattern: str
+    problem: str
+    count: int = 0
+    error: UserError | None = None
+
+    def observe(self, cells: Cells, counts: NDArray, spans: Sequence[Span]) -> None:
+        is_suspect = values.matching(cells.cleaned, self.pattern)
+        self.count += int(counts @ is_suspect)
+        try:
+            with blaming_cells(spans):
+                cells.refuse(is_suspect, self.problem)
+        except UserError as error:
+            self.error = self.error or error
+
+
 class ColumnProfile:
     """`role` is the setting that says what the column is, if any does."""
 
@@ -64,11 +88,14 @@ class ColumnProfile:
         # Ids are not counted in a block that looks like fractions or times.
         self.has_all_ids = True
         self.has_fractions = False
-        # Cells of text that is no number, two of their values, and those that look like numbers gone wrong.
-        self.texts, self.words, self.damaged = 0, set[str](), 0
+        # Cells of text that is no number, and two of their values.
+        self.texts, self.words = 0, set[str]()
+        self.damaged, self.dates = (
+            Suspects(values.DAMAGED_NUMBER, DAMAGED_NUMBER),
+            Suspects(times.LOCAL_DATE, LOCAL_DATE),
+        )
         # These hold for held-out rows too, which must be encoded in the end.
         self.is_times, self.has_text = role in (None, "timestamps"), False
-        self.damage: UserError | None = None
 
     @classmethod
     def of(cls, blocks: Iterable[ColumnBlock], role: str | None, data: DataSettings) -> "ColumnProfile":
@@ -120,17 +147,12 @@ class ColumnProfile:
         return has_fractions
 
     def _observe_text(self, cells: Cells, is_text: NDArray[np.bool_], counts: NDArray, spans: Sequence[Span]) -> None:
-        is_damaged = values.are_damaged_numbers(cells.cleaned)
         self.has_text = True
         self.texts += int(counts @ is_text)
-        self.damaged += int(counts @ is_damaged)
         if len(self.words) < 2:
             self.words |= set(cells.cleaned.filter(is_text & (counts > 0)).unique()[:2].to_pylist())
-        try:
-            with blaming_cells(spans):
-                cells.refuse(is_damaged, DAMAGED)
-        except UserError as error:
-            self.damage = self.damage or error
+        for suspects in (self.damaged, self.dates):
+            suspects.observe(cells, counts, spans)
 
 
 def _training_amounts(cells: Cells, roles: NDArray[np.int8]) -> NDArray[np.int64]:

@@ -39,15 +39,17 @@ def fit_column(name: str, role: str | None, blocks: Callable[[], Iterable[Column
     numbers, amounts = profile.numbers.totals()
     has_few_words = profile.texts <= STRAY_SHARE * amounts.sum() or len(profile.words) == 1
     is_numeric = profile.has_fractions and has_few_words
-    # As ids, numbers gone wrong would silently lose their order.
-    if profile.damage and (is_numeric or 2 * profile.damaged >= profile.texts):
-        raise profile.damage
+    for suspects in (profile.damaged, profile.dates):
+        if suspects.error and 2 * suspects.count >= profile.texts:
+            raise suspects.error
+    if is_numeric and profile.damaged.error:
+        raise profile.damaged.error
     if is_numeric:
         return _numbers(name, profile, "number or text" if profile.has_text else "number")
     counted = profile if profile.has_all_ids else ColumnProfile.of(blocks(), "categorical", data)
     as_ids = _ids(name, counted.ids, data, None)
     # Whole numbers may be ids or counts. Where their order tells, the towers get both readings.
-    if profile.damage or not has_few_words or not evidence.order_matters(amounts):
+    if profile.damaged.error or not has_few_words or not evidence.order_matters(amounts):
         return as_ids
     as_numbers = _numbers(name, profile, "number or text")
     if not as_ids.fields:

@@ -15,6 +15,12 @@ _ISO = (
     r"^(?P<day>\d{4}-\d\d-\d\d)(?:[T ](?P<hour>\d\d)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?)?"
     r" ?(?:Z|UTC|(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )
+# As spreadsheets save dates. Which number is the day, only the user knows.
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+LOCAL_DATE = (
+    rf"^(\d\d?[/.-]\d\d?[/.-](19|20)\d\d|\d\d?/\d\d?/\d\d|(19|20)\d\d/\d\d?/\d\d?"
+    rf"|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})(,? \d\d?:\d\d.*)?$"
+)
 
 
 def read_seconds(values: pa.Array, time_format: str | None) -> NDArray[np.int64]:

@@ -16,7 +16,9 @@ _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _WITH_UNIT = r"\p{Sc} ?-?[\d.,]*\d|[\d.,]*\d ?[\p{Sc}%]"
 _WITH_COMMA = r"[\d.]*\d,\d+([eE][+-]?\d+)?"
 _GROUPED = r"\d{1,3}([,' \x{a0}\x{202f}]\d{3})+([.,]\d+)?"
-_DAMAGED_NUMBER = f"^[+-]?({_WITH_UNIT}|{_WITH_COMMA}|{_GROUPED})$"
+# A typographer's minus, an accountant's brackets, and full-width digits.
+_TYPESET = r"\x{2212}[\d.,]+|\([\d.,]+\)|[\d.\x{ff0e}]*[\x{ff10}-\x{ff19}][\d.\x{ff0e}\x{ff10}-\x{ff19}]*"
+DAMAGED_NUMBER = f"^[+-]?({_WITH_UNIT}|{_WITH_COMMA}|{_GROUPED}|{_TYPESET})$"
 _TRUTH = pa.array(["false", "true"])
 _LABEL_WORDS = pa.array(["no", "yes", "false", "true"])
 
@@ -73,8 +75,8 @@ def read_numbers(values: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool
     return _floats(pc.if_else(is_number, values, None)), _flags(pc.invert(is_number))
 
 
-def are_damaged_numbers(values: pa.Array) -> NDArray[np.bool_]:
-    return _flags(pc.match_substring_regex(values.cast(pa.string()), _DAMAGED_NUMBER))
+def matching(values: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return _flags(pc.match_substring_regex(values.cast(pa.string()), pattern))
 
 
 def read_truth(values: pa.Array) -> NDArray[np.float64]:
@@ -96,7 +98,7 @@ def _flags(truths: pa.Array) -> NDArray[np.bool_]:
 
 def _text_keys(text: pa.Array) -> NDArray[np.int64]:
     text = pc.coalesce(pc.index_in(pc.ascii_lower(text), _TRUTH).cast(pa.string()), text)
-    is_integer = _flags(pc.match_substring_regex(text, _INTEGER))
+    is_integer = matching(text, _INTEGER)
     is_word = _flags(text.is_valid()) & ~is_integer
     keys = np.full(len(text), MISSING_KEY)
     digits = pc.list_element(pc.split_pattern(text.filter(is_integer), "."), 0)

@@ -72,7 +72,7 @@ def test_ids_in_order_of_frequency_are_not_taken_for_counts(seed):
     assert set(kinds(log.select(["user", "ad", "site"]), labels=log["click"].to_numpy()).values()) == {"categorical"}
 
 
-@pytest.mark.parametrize("cell", ["1,5", "1,234.5", "1.234,5", "1 234", "$3.50", "12 €", "45%"])
+@pytest.mark.parametrize("cell", ["1,5", "1,234.5", "1.234,5", "1 234", "$3.50", "12 €", "45%", "(3.5)", "\u22123"])
 @pytest.mark.parametrize("others", ["2", "2.5"])
 def test_numbers_gone_wrong_are_refused_unless_declared_ids(cell, others):
     columns = {"price": [others] * 30 + [cell]}
@@ -80,6 +80,12 @@ def test_numbers_gone_wrong_are_refused_unless_declared_ids(cell, others):
         fit(columns, blocks=2)
     assert repr(cell) in str(caught.value)
     assert kinds(columns, "data.categorical=[price]") == {"price": "categorical"}
+
+
+@pytest.mark.parametrize("cell", ["3/7/2026 14:00", "07.03.2026", "2026/03/07", "7-Mar-26", "March 7, 2026"])
+def test_dates_as_spreadsheets_save_them_are_not_taken_for_ids(cell):
+    with pytest.raises(UserError, match=f"'seen' looks like dates, but holds '{cell}'.*data.time_format"):
+        fit({"seen": [cell, None] * 5})
 
 
 def test_stray_text_among_fractions_counts_as_missing_and_is_named():
