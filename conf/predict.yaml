@@ -7,5 +7,6 @@ input: ???
 output: ???
 keep: []
 delimiter: null
+backslash_escapes: null
 columns: []
 overwrite: false

@@ -23,8 +23,9 @@ class CellError(UserError):
 
 def without_credentials(text: str) -> str:
     """Hides what any URL in the text has for a password, or for the query that signs it."""
-    # S3's secret keys may hold slashes; what follows a colon is otherwise a port.
-    text = re.sub(r"(?<=://)[^\s/:@]*:(?!\d*/)[^\s@]*@", "***@", text)
+    # S3's secret keys may hold slashes. Elsewhere a colon may start a port, and Azure puts a container before an @.
+    for user in (r"(s3a?://)[^\s/]*:\S*@", r"(://)[^\s/:]*:(?!\d+/)\S*@", r"(https?://)[^\s/]*@"):
+        text = re.sub(user, r"\1***@", text)
     return re.sub(r"(?i)(://[^\s?]*\?)\S*(sig|signature|token|key|secret|password|credential)\w*=\S*", r"\1***", text)
 
 

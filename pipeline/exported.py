@@ -1,6 +1,7 @@
 """The `model/` folder: writing one, and scoring raw rows with it."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -123,7 +124,7 @@ class Model:
             if names.count(name) > 1:
                 raise UserError(f"The rows have {names.count(name)} columns named {name!r}.")
             column = table[labels[names.index(name)]]
-            columns[name] = column if is_arrow or column.dtype != object else _from_objects(name, column)
+            columns[name] = column if is_arrow else _from_pandas(name, column)
         return pa.table(columns)
 
     def _load_tower(self, folder: UPath, settings: Mapping[str, Any]) -> tuple[Tower, Tensor]:
@@ -136,10 +137,13 @@ class Model:
         return tower.eval(), stacked
 
 
-def _from_objects(name: str, column: "pd.Series") -> pa.Array:
-    """An object column may mix numbers and text, which Arrow refuses; as text they mean the same."""
+def _from_pandas(name: str, column: "pd.Series") -> pa.Array:
+    """Objects and categories may mix numbers and text, which Arrow refuses; as text they mean the same."""
+    if column.dtype != object:
+        with suppress(pa.ArrowInvalid, TypeError):
+            return pa.array(column)
     try:
-        return pa.array(column.map(_as_text, na_action="ignore"), from_pandas=True)
+        return pa.array(column.astype(object).map(_as_text, na_action="ignore"), from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise UserError(f"Column {name!r} mixes lists with single values.") from error
 

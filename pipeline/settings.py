@@ -89,6 +89,7 @@ class DataSettings(Section):
     valid: Location | None
     test: Location | None
     delimiter: Delimiter | None
+    backslash_escapes: bool
     columns: list[Text]
     label: Text | None
     weight: Text | None
@@ -232,6 +233,7 @@ class PredictSettings(Section):
     output: Location
     keep: list[Text]
     delimiter: Delimiter | None
+    backslash_escapes: bool | None
     columns: list[Text]
     overwrite: bool
     cluster: ClusterSettings

@@ -13,6 +13,7 @@ class Tally:
     def __init__(self) -> None:
         self._keys, self._amounts = np.empty(0, np.int64), np.empty((0, 2), np.int64)
         self._pending: list[Totals] = []
+        self._pending_keys = 0
 
     def __len__(self) -> int:
         """The keys merged so far: at most as many as there are."""
@@ -21,8 +22,9 @@ class Tally:
     def add(self, keys: NDArray[np.int64], amounts: NDArray) -> None:
         if len(keys):
             self._pending.append((keys, amounts))
+            self._pending_keys += len(keys)
         # Merging once the new keys are a share of the old keeps the total work near linear.
-        if sum(len(keys) for keys, _ in self._pending) > max(MIN_PENDING, len(self) // 4):
+        if self._pending_keys > max(MIN_PENDING, len(self) // 4):
             self._merge()
 
     def totals(self) -> Totals:
@@ -33,7 +35,7 @@ class Tally:
 
     def _merge(self) -> None:
         keys, amounts = (np.concatenate(column) for column in zip(*self._pending, strict=True))
-        self._pending, order = [], np.argsort(keys)
+        self._pending, self._pending_keys, order = [], 0, np.argsort(keys)
         keys, amounts = sum_runs(keys[order], amounts.take(order, axis=0))
         if len(self):
             slots = np.searchsorted(self._keys, keys)

@@ -26,6 +26,7 @@ def test_pandas_scores_as_arrow_does_in_row_order(model):
     order = np.random.default_rng(0).permutation(len(ROWS))
     frame = ROWS.to_pandas().iloc[order, ::-1].astype({"site": "category", "user": object, "ad": "Int64"})
     frame.iloc[::2, frame.columns.get_loc("user")] = frame["user"].iloc[::2].astype(str)
+    frame = frame.astype({"user": "category", "device": "Sparse[int]"})
     assert model.predict(frame) == pytest.approx(model.predict(ROWS)[order], abs=1e-6)
 
 

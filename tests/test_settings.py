@@ -44,7 +44,14 @@ def test_a_bad_setting_is_named(overrides, named):
 
 @pytest.mark.parametrize(
     "url",
-    ["s3://AKIA:top/secret@bucket/a", "sftp://me:topsecret@host/a", "https://host/a.csv?v=1&X-Amz-Signature=secret"],
+    [
+        "s3://AKIA:top/secret@bucket/a",
+        "s3://AKIA:/secret@b/a",
+        "s3://AKIA:12/secret@b/a",
+        "https://secret@host/a",
+        "ftp://me@work:p@secret@host/a",
+        "https://host/a.csv?v=1&X-Amz-Signature=secret",
+    ],
 )
 @pytest.mark.parametrize("key", ["data.train", "data.root", "run.dir"])
 def test_a_url_with_credentials_is_refused_without_repeating_them(url, key):

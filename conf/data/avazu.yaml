@@ -12,7 +12,6 @@ layouts:
 delimiter: ","
 label: click
 ignore: [id]
-categorical: [C1, banner_pos, device_type, device_conn_type, C14, C15, C16, C17, C18, C19, C20, C21]
 timestamps: [hour]
 time_format: "%y%m%d%H"
 paper_neurons: 1200

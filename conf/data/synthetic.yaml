@@ -5,6 +5,7 @@ test: null
 # For presets, which find their files below `root`.
 layouts: []
 delimiter: null
+backslash_escapes: false
 columns: []
 
 label: null

@@ -1,8 +1,7 @@
 """A raw column as its distinct values, whichever type it arrives in. Training and scoring both read cells here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +28,10 @@ class CellFormat:
     sequence_length: int = MAX_LIST_LENGTH
     list_separator: str = "|"
     time_format: str | None = None
+    # Partitions of whole numbers, such as hour=05, which other readers give as 5.
+    padded: Sequence[str] = ()
+    # Whether 1.2345678E7 is the id 12345678. In a model of format 1 it is not.
+    reads_exponents: bool = False
 
     def has_items(self, column: str) -> bool:
         return column in self.lists or column in self.sequences
@@ -59,6 +62,7 @@ class Cells:
     """Text is parsed and hashed once per distinct value. Every reading has one entry for each of those."""
 
     name: str
+    # Numbers and times as they are; all else as trimmed text, null where it is missing.
     distinct: pa.Array
     # Of each cell in `distinct`; for a list column, of each item.
     positions: NDArray
@@ -66,9 +70,9 @@ class Cells:
     lengths: NDArray[np.int32] | None = None
 
     @classmethod
-    def read(cls, name: str, column: pa.Array | pa.ChunkedArray, form: CellFormat | None = None) -> "Cells":
+    def read(cls, name: str, column: pa.Array | pa.ChunkedArray, form: CellFormat) -> "Cells":
         array, lengths = _plain(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column), None
-        if form and form.has_items(name) and is_supported(array.type):
+        if form.has_items(name) and is_supported(array.type):
             array, lengths = _items(name, array, form)
         if not _is_scalar(array.type):
             raise CellError(f"Column {name!r} has type {column.type}, and must hold ids, text, numbers or times.")
@@ -80,43 +84,42 @@ class Cells:
             refuse_long_cells(name, cells.distinct)
         except CellError as error:
             raise CellError(str(error), cells.first_row(error.row)) from None
-        return cells
-
-    @cached_property
-    def cleaned(self) -> pa.Array:
-        """Numbers and times as they are; all else as trimmed text, null where it is missing."""
-        return values.as_text(self.distinct) if values.is_text(self.distinct.type) else self.distinct
+        if not values.is_text(array.type):
+            return cells
+        text = values.as_text(cells.distinct)
+        text = pc.replace_substring_regex(text, r"^0+(\d+)$", r"\1") if name in form.padded else text
+        return replace(cells, distinct=values.without_exponents(text) if form.reads_exponents else text)
 
     def keys(self) -> NDArray[np.int64]:
-        return values.read_keys(self.cleaned)
+        return values.read_keys(self.distinct)
 
     def numbers_and_text(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         """The numbers, with NaN for other values; and which of those are text."""
-        return values.read_numbers(self.cleaned)
+        return values.read_numbers(self.distinct)
 
     def numbers(self, takes_text: bool = False) -> NDArray[np.float64]:
         """NaN where a cell is missing. With `takes_text`, so is one of text that is no number gone wrong."""
         numbers, is_text = self.numbers_and_text()
         if is_text.any():
             self.refuse(
-                values.matching(self.cleaned, values.DAMAGED_NUMBER) if takes_text else is_text,
+                values.matching(self.distinct, values.DAMAGED_NUMBER) if takes_text else is_text,
                 "is numeric, but holds {}.",
             )
         return numbers
 
     def seconds(self, time_format: str | None) -> NDArray[np.int64]:
         """Since 1970, in UTC; the missing key where a cell is missing."""
-        seconds = read_seconds(self.cleaned, time_format)
+        seconds = read_seconds(self.distinct, time_format)
         expected = repr(time_format) if time_format else "ISO 8601"
         self.refuse(
-            (seconds == values.MISSING_KEY) & ~self.is_missing(),
+            (seconds == values.MISSING_KEY) & ~self.is_no_time(),
             f"holds {{}}, which is no time in the format {expected} (data.time_format).",
         )
         return seconds
 
     def labels(self) -> NDArray[np.int8]:
         """1, 0 or -1 as written; words for true and false become 1 and 0."""
-        numbers = values.read_truth(self.cleaned)
+        numbers = values.read_truth(self.distinct)
         self.refuse(~np.isin(numbers, (-1, 0, 1)), "holds {}; labels are 0/1, -1/1, true/false or yes/no.")
         return numbers.astype(np.int8)
 
@@ -125,8 +128,10 @@ class Cells:
         self.refuse(~((numbers >= 0) & (numbers < 1e100)), "holds {}; weights are finite numbers, zero or above.")
         return numbers
 
-    def is_missing(self) -> NDArray[np.bool_]:
-        return self.cleaned.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    def is_no_time(self) -> NDArray[np.bool_]:
+        """Missing, also as MySQL and pandas write a missing time."""
+        is_null = self.distinct.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+        return is_null | (values.is_text(self.distinct.type) and values.matching(self.distinct, "^(0000-00-00|NaT$)"))
 
     def refuse(self, is_bad: NDArray[np.bool_], problem: str) -> None:
         """Raises an error for the first bad value, if there is one. It takes the place of {} in `problem`."""
@@ -154,6 +159,8 @@ def _plain(array: pa.Array) -> pa.Array:
         return _plain(array.dictionary_decode())
     if isinstance(array, pa.ExtensionArray):
         return _plain(array.storage)
+    if pa.types.is_decimal(array.type) and array.type.bit_width < 128:
+        return array.cast(pa.decimal128(array.type.precision, array.type.scale))
     wider = {pa.float16(): pa.float32(), pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return array.cast(wider[array.type]) if array.type in wider else array
 

@@ -8,6 +8,8 @@ from pipeline.data.fields import bucket_starts
 # A column is unique if a cell shares its value with fewer others than this, on average.
 REPEATS = 0.05
 ORDER_BUCKETS = 8
+# So few numbers are learned as well one by one as by their order.
+FEW_VALUES = 16
 # A column gives the label away if guessing by it errs less than this share as often as guessing blind.
 LEAK_ERRORS = 0.05
 # Rarer values would seem to predict their own labels.
@@ -28,7 +30,7 @@ def order_matters(amounts: NDArray) -> bool:
 
     It is a random-effects analysis of variance, so that one frequent id with a rate of its own is no trend.
     """
-    if len(amounts) <= 2 * ORDER_BUCKETS or not amounts.sum(axis=0).all():
+    if len(amounts) <= FEW_VALUES or not amounts.sum(axis=0).all():
         return False
     counts = amounts.sum(axis=1).astype(np.float64)
     rate = amounts[:, 1].sum() / counts.sum()
@@ -54,16 +56,22 @@ def order_matters(amounts: NDArray) -> bool:
     return bool(is_beyond_chance and max(by_ranges, by_trend) > variance * weights.sum() / 8)
 
 
-def has_long_tail(numbers: NDArray, counts: NDArray) -> bool:
-    """Amounts have one. Serial numbers, times and random ids do not."""
-    low, median, high = numbers[np.searchsorted(counts.cumsum(), np.array([0.01, 0.5, 0.99]) * counts.sum())]
-    return bool(high - median > 2 * (median - low))
+def spreads_as_amounts_do(numbers: NDArray, counts: NDArray) -> bool:
+    """Serial numbers lie close together, and times far from zero."""
+    low, high = numbers[np.searchsorted(counts.cumsum(), np.array([0.01, 0.99]) * counts.sum())]
+    return bool(high - low > max(10 * counts.sum(), min(abs(low), abs(high)) / 4))
 
 
 def ids_give_label_away(amounts: NDArray) -> bool:
     total = amounts.sum(axis=0)
     common = amounts[amounts[:, 0] + amounts[:, 1] >= LEAK_MIN_COUNT]
     return bool(common.min(axis=1).sum() + (total - common.sum(axis=0)).min() < LEAK_ERRORS * total.min())
+
+
+def an_item_gives_label_away(amounts: NDArray, rows: NDArray) -> bool:
+    """By being in a list, or by being absent. `rows` has the non-clicks and clicks of all the lists."""
+    errors = amounts + np.abs(rows - amounts)[:, ::-1]
+    return bool(errors.min() < LEAK_ERRORS * rows.min())
 
 
 def numbers_give_label_away(amounts: NDArray, missing: NDArray) -> bool:

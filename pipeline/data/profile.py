@@ -67,7 +67,7 @@ class Suspects:
     error: UserError | None = None
 
     def observe(self, cells: Cells, counts: NDArray, spans: Sequence[Span]) -> None:
-        is_suspect = values.matching(cells.cleaned, self.pattern)
+        is_suspect = values.matching(cells.distinct, self.pattern)
         self.count += int(counts @ is_suspect)
         try:
             with blaming_cells(spans):
@@ -81,13 +81,12 @@ class ColumnProfile:
 
     def __init__(self, role: str | None, data: DataSettings) -> None:
         self._role, self._time_format = role, data.time_format
-        # Non-clicks and clicks: of all cells, and by each way to read them.
+        # Non-clicks and clicks: of all rows, and by each way to read them.
         self.amounts = np.zeros(2, np.int64)
         self.ids, self.numbers = IdCounts(data), Histogram(NUMBER_BINS)
         self.clock = {reading: Tally() for reading in CLOCK}
         # Ids are not counted in a block that looks like fractions or times.
         self.has_all_ids = True
-        self.has_fractions = False
         # Cells of text that is no number, and two of their values.
         self.texts, self.words = 0, set[str]()
         self.damaged, self.dates = (
@@ -108,7 +107,7 @@ class ColumnProfile:
     def _observe(self, cells: Cells, roles: NDArray[np.int8], spans: Sequence[Span]) -> None:
         amounts = _training_amounts(cells, roles)
         is_seen = (amounts[:, 0] + amounts[:, 1]) > 0
-        self.amounts += amounts.sum(axis=0)
+        self.amounts += [np.count_nonzero(roles == label) for label in (0, 1)]
         needs_ids = self._role in ID_ROLES
         if (seconds := self._seconds(cells)) is not None:
             for reading, tally in self.clock.items():
@@ -132,9 +131,9 @@ class ColumnProfile:
         if not self.is_times:
             return None
         seconds = np.full(len(cells.distinct), values.MISSING_KEY)
-        if values.is_text(cells.cleaned.type):
-            seconds = times.read_iso(cells.cleaned)
-        self.is_times = bool(((seconds == values.MISSING_KEY) == cells.is_missing()).all())
+        if values.is_text(cells.distinct.type):
+            seconds = times.read_iso(cells.distinct)
+        self.is_times = bool(((seconds == values.MISSING_KEY) == cells.is_no_time()).all())
         return seconds if self.is_times else None
 
     def _observe_numbers(self, numbers: NDArray[np.float64], amounts: NDArray, is_seen: NDArray[np.bool_]) -> bool:
@@ -142,15 +141,13 @@ class ColumnProfile:
         is_present = is_seen & ~np.isnan(numbers)
         numbers = numbers[is_present]
         self.numbers.add(to_ordered(numbers), amounts.compress(is_present, axis=0))
-        has_fractions = bool((numbers != np.floor(numbers)).any())
-        self.has_fractions |= has_fractions
-        return has_fractions
+        return bool((numbers != np.floor(numbers)).any())
 
     def _observe_text(self, cells: Cells, is_text: NDArray[np.bool_], counts: NDArray, spans: Sequence[Span]) -> None:
         self.has_text = True
         self.texts += int(counts @ is_text)
         if len(self.words) < 2:
-            self.words |= set(cells.cleaned.filter(is_text & (counts > 0)).unique()[:2].to_pylist())
+            self.words |= set(cells.distinct.filter(is_text & (counts > 0)).unique()[:2].to_pylist())
         for suspects in (self.damaged, self.dates):
             suspects.observe(cells, counts, spans)
 

@@ -8,13 +8,15 @@ import numpy as np
 
 from pipeline.data import evidence
 from pipeline.data.fields import Bucketed, Categorical, Field, Hashed, Numeric, Reading
-from pipeline.data.profile import ColumnBlock, ColumnProfile, IdCounts
+from pipeline.data.profile import ColumnBlock, ColumnProfile
 from pipeline.data.values import MISSING_KEY
 from pipeline.settings import DataSettings
 from pipeline.tally import from_ordered
 
 # Up to this much text among fractional numbers counts as missing; more makes a column of ids.
 STRAY_SHARE = 0.1
+# Up to this share of the distinct numbers may be fractions, in a column of whole ones.
+STRAY_FRACTIONS = 0.05
 SET_ASIDE = "set aside"
 
 
@@ -34,11 +36,14 @@ def fit_column(name: str, role: str | None, blocks: Callable[[], Iterable[Column
     if role == "timestamps" or (profile.is_times and profile.has_text):
         return _clock(name, profile)
     if role:
-        return _ids(name, profile.ids, data, role)
+        return _ids(name, profile, data, role)
 
-    numbers, amounts = profile.numbers.totals()
+    keys, amounts = profile.numbers.totals()
+    numbers = from_ordered(keys)
     has_few_words = profile.texts <= STRAY_SHARE * amounts.sum() or len(profile.words) == 1
-    is_numeric = profile.has_fractions and has_few_words
+    has_fractions = np.count_nonzero(numbers != np.floor(numbers)) > STRAY_FRACTIONS * len(numbers)
+    # A few numbers among text, such as versions, lose nothing as ids.
+    is_numeric = has_fractions and has_few_words and (len(numbers) > evidence.FEW_VALUES or not profile.texts)
     for suspects in (profile.damaged, profile.dates):
         if suspects.error and 2 * suspects.count >= profile.texts:
             raise suspects.error
@@ -47,13 +52,13 @@ def fit_column(name: str, role: str | None, blocks: Callable[[], Iterable[Column
     if is_numeric:
         return _numbers(name, profile, "number or text" if profile.has_text else "number")
     counted = profile if profile.has_all_ids else ColumnProfile.of(blocks(), "categorical", data)
-    as_ids = _ids(name, counted.ids, data, None)
+    as_ids = _ids(name, counted, data, None)
     # Whole numbers may be ids or counts. Where their order tells, the towers get both readings.
     if profile.damaged.error or not has_few_words or not evidence.order_matters(amounts):
         return as_ids
     as_numbers = _numbers(name, profile, "number or text")
     if not as_ids.fields:
-        return as_numbers if evidence.has_long_tail(from_ordered(numbers), amounts.sum(axis=1)) else as_ids
+        return as_numbers if evidence.spreads_as_amounts_do(numbers, amounts.sum(axis=1)) else as_ids
     return replace(
         as_ids,
         kind=f"{as_ids.kind} and numeric",
@@ -91,7 +96,8 @@ def _clock(name: str, profile: ColumnProfile) -> Verdict:
     return Verdict("timestamp", f"{' and '.join(varying)}, in UTC", fields, leaks)
 
 
-def _ids(name: str, ids: IdCounts, data: DataSettings, role: str | None) -> Verdict:
+def _ids(name: str, profile: ColumnProfile, data: DataSettings, role: str | None) -> Verdict:
+    ids = profile.ids
     ids.finish(must_hash=name in data.hashed)
     keys, amounts = ids.exact.totals()
     amounts = amounts if ids.hashed is None else ids.hashed
@@ -114,5 +120,7 @@ def _ids(name: str, ids: IdCounts, data: DataSettings, role: str | None) -> Verd
         field, kind = Categorical(name, "id", np.append(rare, counts[kept]), keys[kept]), "categorical"
         description = f"{len(kept):,} values, {rare / counts.sum():.1%} of cells rare"
     if role in ("lists", "sequences"):
-        return Verdict(role.removesuffix("s"), description, [field])
+        return Verdict(
+            role.removesuffix("s"), description, [field], evidence.an_item_gives_label_away(amounts, profile.amounts)
+        )
     return Verdict(kind, description, [field], evidence.ids_give_label_away(amounts))

@@ -11,6 +11,8 @@ SPLITS = ("train", "valid", "test")
 HELD_OUT = SPLITS[1:]
 # In place of a split's index: a training row that down-sampling leaves out.
 DROPPED = len(SPLITS)
+# A split by time leaves training at least this much of its share.
+MIN_TRAINING_SHARE = 1 / 3
 
 # Of train, valid and test; they add up to 1.
 Shares = tuple[float, ...]
@@ -54,7 +56,7 @@ class SplitRule:
 def cut_by_time(times: NDArray[np.int64], counts: NDArray, shares: Shares) -> tuple[list[Shares], list[int]] | None:
     """Gives the newest rows to test, and those before them to valid. Rows of one time stay together.
 
-    If that leaves nothing to train on, valid and test share the newest rows. None if even that does.
+    If that leaves too little to train on, valid and test share the newest rows. None if even that does.
     """
     periods = [(only(split), share) for split, share in zip(SPLITS, shares, strict=True) if split in HELD_OUT and share]
     together = sum(share for _, share in periods)
@@ -63,7 +65,7 @@ def cut_by_time(times: NDArray[np.int64], counts: NDArray, shares: Shares) -> tu
         starts = [len(times)]
         for _, share in reversed(choice):
             starts.insert(0, _period_start(counts[: starts[0]], share * counts.sum()))
-        if starts[0] > 0:
+        if counts[: starts[0]].sum() >= MIN_TRAINING_SHARE * shares[0] * counts.sum():
             return [only("train"), *(dealt for dealt, _ in choice)], times[starts[:-1]].tolist()
     return None
 

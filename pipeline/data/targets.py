@@ -13,7 +13,7 @@ from pipeline.data.raw.sources import Sources
 from pipeline.data.splits import DROPPED, HELD_OUT, SPLITS, SplitRule, cut_by_time, only
 from pipeline.data.staging import StagedBlock
 from pipeline.data.times import describe_time
-from pipeline.errors import UserError
+from pipeline.errors import CellError, UserError
 from pipeline.settings import DataSettings
 from pipeline.tally import Histogram
 
@@ -30,12 +30,15 @@ class Targets:
 
     @classmethod
     def read(cls, columns: Mapping[str, Cells], data: DataSettings) -> "Targets":
+        for role, name in data.targets.items():
+            if columns[name].lengths is not None:
+                raise CellError(f"Column {name!r} holds lists, and data.{role} needs one value in each row.")
         label, weights, seconds = columns[data.label_column], None, None
         if data.weight:
             weights = columns[data.weight].weights()[columns[data.weight].positions]
         if data.date:
             date = columns[data.date]
-            date.refuse(date.is_missing(), "holds {}; every row needs a time in data.date.")
+            date.refuse(date.is_no_time(), "holds {}; every row needs a time in data.date.")
             seconds = date.seconds(data.time_format)[date.positions]
         return cls(label.labels()[label.positions], weights, seconds)
 
@@ -76,7 +79,7 @@ class Survey:
             by_time = cut_by_time(times, amounts[:, 0], periods["train"][0][0])
             if by_time is None:
                 raise UserError(
-                    f"Column {data.date!r} holds {describe_time(int(times[0]))} in all or nearly all of "
+                    f"Column {data.date!r} holds {describe_time(int(times[amounts[:, 0].argmax()]))} in most or all of "
                     f"{sources.describe('train')}, so the rows cannot be split by time. Leave data.date out."
                 )
             periods["train"] = by_time

@@ -26,20 +26,22 @@ LOCAL_DATE = (
 def read_seconds(values: pa.Array, time_format: str | None) -> NDArray[np.int64]:
     """Since 1970 in UTC, or the missing key. A time without a zone counts as UTC.
 
-    Typed times and ISO 8601 are always understood. Without a format, so is YYYYMMDD.
+    Typed times and ISO 8601 are always understood. Without a pattern, so is YYYYMMDD.
     """
     if is_time(values.type):
         stamps = values if pa.types.is_timestamp(values.type) else values.cast(pa.timestamp("ms"))
         ticks = _integers(stamps)
         return np.where(ticks == MISSING_KEY, ticks, ticks // EPOCH_UNITS[stamps.type.unit])
     text = values if is_text(values.type) else as_text(values)
+    whole = pc.replace_substring_regex(text, r"^(\d+)\.0*$", r"\1")
+    others = _parse_exactly(whole, "%Y%m%d", r"^(19|20)\d{6}$")
     if time_format in EPOCH_UNITS:
-        numbers = np.floor(read_numbers(values)[0] / EPOCH_UNITS[time_format])
-        # Further out than the years 1000 to 3000, the unit is wrong.
-        others = np.where(np.abs(numbers) < 3e10, numbers, MISSING_KEY).astype(np.int64)
-    else:
-        whole = pc.replace_substring_regex(text, r"^(\d+)\.0*$", r"\1")
-        others = _parse(whole, time_format) if time_format else _parse_exactly(whole, "%Y%m%d", r"^(19|20)\d{6}$")
+        seconds = read_numbers(values)[0] / EPOCH_UNITS[time_format]
+        # Within a year of 1970, or a thousand from it, the unit is wrong. Zero often stands for no time.
+        is_plausible = (seconds == 0) | ((np.abs(seconds) > 3e7) & (np.abs(seconds) < 3e10))
+        others = np.where(is_plausible, np.floor(np.where(is_plausible, seconds, 0)).astype(np.int64), others)
+    elif time_format:
+        others = _parse(whole, time_format)
     return np.where(others == MISSING_KEY, read_iso(text), others)
 
 

@@ -12,6 +12,8 @@ MISSING_TEXT = pa.array(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "
 # Integers below this size are their own keys; longer ones are hashed as text.
 _INTEGER_LIMIT = 10**18
 _INTEGER = r"^(0|-?[1-9]\d{0,17})(\.0*)?$"
+# With a point or a sign, which a hexadecimal id such as 12345e67 has not.
+_EXPONENT = r"^(-?\d\.\d+[eE]\+?\d\d?|-?\d[eE]\+\d\d?|0E-\d+)$"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _WITH_UNIT = r"\p{Sc} ?-?[\d.,]*\d|[\d.,]*\d ?[\p{Sc}%]"
 _WITH_COMMA = r"[\d.]*\d,\d+([eE][+-]?\d+)?"
@@ -36,13 +38,23 @@ def is_text(kind: pa.DataType) -> bool:
 def as_text(values: pa.Array) -> pa.Array:
     try:
         text = values.cast(pa.string())
+        text.validate(full=True)
     except pa.ArrowInvalid:
         # Ids stored as raw bytes.
-        text = pa.array(
-            [value and value.decode(errors="backslashreplace") for value in values.to_pylist()], pa.string()
-        )
+        raw = values.cast(pa.binary()).to_pylist()
+        text = pa.array([value and value.decode(errors="backslashreplace") for value in raw], pa.string())
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.is_in(text, MISSING_TEXT), None, text)
+
+
+def without_exponents(text: pa.Array) -> pa.Array:
+    """Spells out the whole numbers that Spark writes as 1.2345678E7, R as 1e+05 and Arrow, for a decimal, as 0E-9."""
+    has_exponent = pc.match_substring_regex(text, _EXPONENT)
+    if not has_exponent.true_count:
+        return text
+    numbers = _floats(pc.if_else(has_exponent, text, None))
+    is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < _INTEGER_LIMIT)
+    return pc.if_else(is_whole, pa.array(np.where(is_whole, numbers, 0).astype(np.int64)).cast(pa.string()), text)
 
 
 def read_keys(values: pa.Array) -> NDArray[np.int64]:

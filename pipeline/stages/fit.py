@@ -24,6 +24,7 @@ from pipeline.storage import fingerprint, locate, scratch_folder, write_json
 NEUTRAL_SETTINGS = {
     **dict.fromkeys(["weight", "group", "date", "hash_rows", "time_format"]),
     **{key: list[str]() for key in ("hashed", "buckets", "lists", "sequences", "timestamps")},
+    "backslash_escapes": False,
     **{"negative_rate": 1, "hash_above": 10**7, "bucket_count": 32, "list_separator": "|", "sequence_length": 50},
 }
 

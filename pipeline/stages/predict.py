@@ -1,6 +1,6 @@
 """Scoring raw files with an exported model."""
 
-from collections.abc import Sequence
+import re
 from contextlib import closing
 from functools import lru_cache, partial
 
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.data.encoder import Encoder
-from pipeline.data.raw.files import RawFile, TextFormat, find_files
+from pipeline.data.raw.files import TextFormat, find_files
+from pipeline.data.raw.kept import common_type, conform
 from pipeline.data.raw.parts import Part, blaming_cells, read_blocks, split_into_parts
 from pipeline.data.raw.sources import file_version
 from pipeline.errors import UserError
@@ -27,6 +28,14 @@ SCORES, STAGING, LOGS = "scores-", "_partial", "_logs"
 
 
 def predict(settings: PredictSettings) -> None:
+    try:
+        _predict(settings)
+    except UserError as error:
+        # The readers name their settings as `fit` has them.
+        raise UserError(re.sub(r"(?<=[ (])data\.(?=delimiter|columns|backslash)", "", str(error))) from error
+
+
+def _predict(settings: PredictSettings) -> None:
     model, output = locate(settings.model), Stage(locate(settings.output))
     manifest, keep = read_manifest(model), list(dict.fromkeys(settings.keep))
     if PROBABILITY in keep:
@@ -36,7 +45,7 @@ def predict(settings: PredictSettings) -> None:
     for file in files:
         file.require(features, "a feature of the model")
         file.require(keep, "keep")
-    kept = pa.schema({name: _common_type(name, files) for name in keep})
+    kept = pa.schema({name: common_type(name, files) for name in keep})
 
     planned = fingerprint(read_json(model / MODEL_MANIFEST), list(map(file_version, files)), keep, settings.delimiter)
     if not output.is_done(planned):
@@ -74,24 +83,8 @@ def _require_replaceable(output: Stage, overwrite: bool) -> None:
 def _text_format(settings: PredictSettings, trained: TextFormat) -> TextFormat:
     """Text that says nothing of its form is read as the training files were."""
     delimiter, columns = settings.delimiter or trained.delimiter, settings.columns or trained.columns
-    return TextFormat(delimiter, columns, trained.label, trusts_suffix=settings.delimiter is None)
-
-
-def _common_type(name: str, files: Sequence[RawFile]) -> pa.DataType:
-    """One that holds every file's values of a kept column, so that the scores read as one data set."""
-    types = {file.type_of(name) for file in files} - {pa.null()}
-    if len(types) > 1:
-        types = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types}
-    # Arrow would join integers and floats as floats, and signed and unsigned as signed, which both lose ids.
-    if len(types) > 1 and (pa.uint64() in types or len(set(map(pa.types.is_integer, types))) > 1):
-        return pa.string()
-    try:
-        schemas = [pa.schema({name: kind}) for kind in (pa.null(), *sorted(types, key=str))]
-        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except pa.ArrowException as error:
-        if any(map(pa.types.is_nested, types)):
-            raise UserError(f"Column {name!r} (keep) has types that do not join: {sorted(map(str, types))}.") from error
-        return pa.string()
+    escapes = trained.backslash_escapes if settings.backslash_escapes is None else settings.backslash_escapes
+    return TextFormat(delimiter, columns, trained.label, escapes, trusts_suffix=settings.delimiter is None)
 
 
 def _score(part: Part, model: UPath, version: str, kept: pa.Schema, folder: UPath) -> int:
@@ -100,9 +93,8 @@ def _score(part: Part, model: UPath, version: str, kept: pa.Schema, folder: UPat
     for number, block in enumerate(read_blocks(part, names, keep_blank=True)):
         with blaming_cells(block.spans):
             probabilities = loaded.predict(block.table)
-        _write_scores(
-            folder, part[0].index, part[0].start, number, block.table.select(kept.names).cast(kept), probabilities
-        )
+            passed = conform(block.table, kept)
+        _write_scores(folder, part[0].index, part[0].start, number, passed, probabilities)
         rows += len(probabilities)
     return rows
 

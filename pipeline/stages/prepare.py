@@ -76,7 +76,7 @@ class Examined:
             "list_fields": encoder.list_fields,
             "items_per_row": items_per_row,
             "logit_offset": math.log(data.negative_rate),
-            "text_format": {"delimiter": data.delimiter, "columns": data.columns, "label": data.label},
+            "text_format": data.model_dump(include={"delimiter", "backslash_escapes", "columns", "label"}),
             "shards": {split: list(map(asdict, shards[split])) for split in SPLITS},
         }
 

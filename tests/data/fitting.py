@@ -21,7 +21,9 @@ def fit(columns, *overrides, labels=None, blocks=1):
     """The encoder, and each column's verdict. `blocks` is a number of them, or each one's rows."""
     data, table = data_settings(*overrides), pa.table(columns)
     labels = np.int8(np.random.default_rng(0).random(len(table)) < 0.3 if labels is None else labels)
-    form = CellFormat(data.lists, data.sequences, data.sequence_length, data.list_separator, data.time_format)
+    form = CellFormat(
+        data.lists, data.sequences, data.sequence_length, data.list_separator, data.time_format, reads_exponents=True
+    )
     parts = np.array_split(np.arange(len(table)), blocks) if isinstance(blocks, int) else blocks
 
     def column(name):

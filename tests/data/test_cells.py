@@ -11,9 +11,11 @@ from pipeline.data.values import MISSING_KEY
 from pipeline.errors import UserError
 
 
-def read(reading, values, *arguments, form=None):
+def read(reading, values, *arguments, exponents=True):
     """One reading for each cell."""
-    cells = Cells.read("column", values if isinstance(values, pa.Array) else pa.array(values), form)
+    cells = Cells.read(
+        "column", values if isinstance(values, pa.Array) else pa.array(values), CellFormat(reads_exponents=exponents)
+    )
     return getattr(cells, reading)(*arguments)[cells.positions]
 
 
@@ -41,6 +43,9 @@ def items(values, **form):
         pa.array([" 42.0", "NULL", "-7.00", "0.0"]).dictionary_encode(),
         pa.array([b"42", None, b"-7", b"0"]),
         pa.array([Decimal("42.0"), None, Decimal(-7), Decimal(0)]),
+        pa.array([42, None, -7, 0], pa.decimal128(38, 9)),
+        pa.array([42, None, -7, 0], pa.decimal32(5, 0)),
+        pa.array(["4.2E1", None, "-7e+00", "0.0E0"]),
     ],
     ids=lambda column: str(column.type),
 )
@@ -59,6 +64,16 @@ def test_large_neighbouring_ids_stay_distinct_and_match_their_text(large):
 def test_text_keys_never_change():
     # XXH3-64 of "abc" is 0x78af5f94892f3950.
     assert keys(["abc", "True", "false", "7"]) == [0x78AF5F94892F3950, 1, 0, 7]
+
+
+def test_format_1_keeps_its_keys_for_exponents_and_a_hexadecimal_id_has_none():
+    assert keys(["1.2345678E7", "1e+05"]) == [12345678, 100_000]
+    assert 100_000 not in [*read("keys", ["1e+05"], exponents=False), *keys(["1e5"])]
+
+
+def test_text_that_is_not_utf_8_is_read_as_its_bytes_are():
+    raw = pa.array([b"caf\xe9", b"tea"])
+    assert keys(raw.view(pa.string())) == keys(raw)
 
 
 def test_ids_that_only_look_alike_stay_distinct():
@@ -163,13 +178,21 @@ def test_a_time_is_the_same_in_any_form(value, kind, time_format):
 
 
 @pytest.mark.parametrize("value", [date(2026, 3, 7), "2026-03-07", 20260307])
-def test_a_date_is_its_midnight(value):
-    assert read("seconds", [value], None).tolist() == [SATURDAY.replace(hour=0).timestamp()]
+@pytest.mark.parametrize("time_format", [None, "s"])
+def test_a_date_is_its_midnight(value, time_format):
+    assert read("seconds", [value], time_format).tolist() == [SATURDAY.replace(hour=0).timestamp()]
 
 
 @pytest.mark.parametrize(
     ("value", "time_format"),
-    [("03/07/2026", None), ("2026-02-30", None), (1772892000, None), (14102100, None), (1772892000000, "s")],
+    [
+        ("03/07/2026", None),
+        ("2026-02-30", None),
+        (1772892000, None),
+        (14102100, None),
+        (1772892000000, "s"),
+        (1772892000, "ms"),
+    ],
 )
 def test_an_ambiguous_or_impossible_time_is_refused(value, time_format):
     with pytest.raises(UserError, match=f"holds '?{value}.*data.time_format"):

@@ -23,9 +23,11 @@ def kinds(*arguments, **options):
         ([True, True, False, False], "categorical"),
         ([0.5, 1.0, 2.0, None], "numeric"),
         (["0.5", "1", "2", ""], "numeric"),
-        (["0.5", "1", "unknown", "unknown"], "numeric"),
+        ([f"{whole}.5" for whole in range(20)] + ["unknown"] * 20, "numeric"),
+        (["4.1", "4.10"] * 20 + ["beta"], "categorical"),
+        ([*range(100)] * 2 + [12.5], "categorical"),
         (["1.2", "1.2", "1.2.1", "1.2.2"], "categorical"),
-        (["2026-03-07 14:00", "2026-03-08T15:00:00Z", None, ""], "timestamp"),
+        (["2026-03-07 14:00", "2026-03-08T15:00:00Z", "0000-00-00 00:00:00", ""], "timestamp"),
         (["2026-03-07", "2026-03-07", "never", "never"], "categorical"),
         ([1, 2, 3, 4], "unique per row"),
         (["a", "b", "c", "d"], "unique per row"),
@@ -33,14 +35,14 @@ def kinds(*arguments, **options):
         ([0.5] * 4, "constant"),
         ([None] * 4, "always missing"),
     ],
-    ids=str,
+    ids=lambda value: str(value)[:30],
 )
 def test_inference(cells, kind, blocks):
     assert kinds({"x": cells}, blocks=blocks) == {"x": kind}
 
 
 def test_settings_overrule_the_inference():
-    columns = {name: [1, 1, 2, 3] for name in "abcde"} | {"f": [0.5, 0.5, 1.5, 1.5], "g": [0, 3600, 7200, 0]}
+    columns = {name: [1, 1, 2, 3] for name in "abcde"} | {"f": [0.5, 0.5, 1.5, 1.5], "g": [0, 10**9, 2 * 10**9, 0]}
     overrides = (
         "numeric=[a] buckets=[b] hashed=[c] lists=[d] sequences=[e] categorical=[f] timestamps=[g] time_format=s"
     )
@@ -51,18 +53,20 @@ def test_settings_overrule_the_inference():
 @pytest.mark.parametrize("seed", range(3))
 def test_whole_numbers_are_read_as_numbers_too_where_their_order_tells(seed):
     random = np.random.default_rng(seed)
-    user, count, micros = random.integers(0, 500, ROWS), random.zipf(1.4, ROWS), random.lognormal(20, 1, ROWS)
+    user, count, micros = random.integers(0, 500, ROWS), random.zipf(1.4, ROWS), random.uniform(1e8, 9e8, ROWS)
     logits = random.standard_normal(500)[user] + np.log(count).clip(max=4) / 3 + np.log(micros) - 22
     labels = random.random(ROWS) < sigmoid(logits)
     columns = {"user": user, "count": count, "micros": micros.astype(int), "noise": random.integers(0, 5000, ROWS)}
     # A log that was saved in the order of its labels.
     columns["serial"] = np.argsort(np.argsort(labels + random.random(ROWS)))
+    columns["epoch"] = 1_772_892_000_000 + 50_000 * columns["serial"]
     assert kinds(columns, labels=labels, blocks=3) == {
         "user": "categorical",
         "count": "categorical and numeric",
         "micros": "numeric",
         "noise": "categorical",
         "serial": "unique per row",
+        "epoch": "unique per row",
     }
 
 
@@ -89,7 +93,7 @@ def test_dates_as_spreadsheets_save_them_are_not_taken_for_ids(cell):
 
 
 def test_stray_text_among_fractions_counts_as_missing_and_is_named():
-    encoder, verdicts = fit({"price": ["1.5", "2.5"] * 20 + ["#DIV/0!", "?"]}, blocks=2)
+    encoder, verdicts = fit({"price": [f"{whole}.5" for whole in range(40)] + ["#DIV/0!", "?"]}, blocks=2)
     assert "2 cells of text such as '#DIV/0!'" in verdicts["price"].description
     assert encode(encoder, {"price": ["free", None, "2"]}).ids.tolist() == [[0, 0, 1]]
     with pytest.raises(UserError, match="holds '1,5'"):
@@ -115,9 +119,12 @@ def test_a_column_that_gives_the_label_away_is_found_and_a_good_feature_is_not()
     leaks = {
         "copy": np.where(labels ^ (random.random(ROWS) < 0.001), "yes", "no"),
         "dwell": labels * random.exponential(size=ROWS),
+        "events": [["view", "click"] if label else ["view"] for label in labels],
         "click id": [f"c{row}" if label else None for row, label in enumerate(labels)],
         "click time": [f"2026-03-07 {row % 24:02}:00" if label else None for row, label in enumerate(labels)],
     }
     honest = {"strong": strong, "sparse": random.integers(0, 15_000, ROWS), "small": random.integers(0, 1500, ROWS)}
-    _, verdicts = fit(leaks | honest, labels=labels)
+    _, verdicts = fit(
+        leaks | honest | {"tags": [[1, row % 3] for row in range(ROWS)]}, "data.lists=[events,tags]", labels=labels
+    )
     assert [name for name, verdict in verdicts.items() if verdict.gives_label_away] == list(leaks)

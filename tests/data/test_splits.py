@@ -21,3 +21,9 @@ def test_by_time_each_split_follows_the_one_before(shares, sizes):
     rule = SplitRule(*cut_by_time(np.sort(seconds), np.ones(1000), shares), 0, 1)
     splits = rule.assign(np.arange(1000), np.zeros(1000), seconds)
     assert splits[np.argsort(seconds)].tolist() == np.repeat([0, 1, 2], sizes).tolist()
+
+
+def test_a_few_late_rows_never_become_the_whole_training_split():
+    shares = 0.8, 0.1, 0.1
+    assert cut_by_time(np.arange(2), np.array([50, 50_000]), shares) is None
+    assert cut_by_time(np.arange(3), np.array([50, 20_000, 20_000]), shares) == ([(1, 0, 0), (0, 0.5, 0.5)], [2])

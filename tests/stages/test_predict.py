@@ -42,7 +42,7 @@ def test_each_row_is_scored_once_with_its_kept_columns(predict, fitted, tmp_path
     ids=str,
 )
 def test_a_kept_column_whose_type_varies_reads_as_one_and_loses_no_digit(predict, tmp_path, kinds, joined):
-    first = None if kinds[0] == pa.null() else 7
+    first = None if kinds[0] == pa.null() else 12_345_678_901 if kinds[0] == pa.float64() else 7
     for index, (kind, value) in enumerate(zip(kinds, [first, 2**62 + 1], strict=True)):
         pq.write_table(
             NEW.slice(0, 1).append_column("key", pa.array([value]).cast(kind)), tmp_path / "in" / f"{index}.parquet"
@@ -96,6 +96,13 @@ def test_someone_elses_files_are_never_replaced(predict, tmp_path):
     pq.write_table(NEW, tmp_path / "in" / "new.parquet")
     with pytest.raises(UserError, match="predict did not write"):
         predict(f"output={tmp_path / 'in'}", "overwrite=true")
+
+
+def test_a_hint_names_the_setting_as_predict_has_it(predict, tmp_path):
+    csv.write_csv(NEW, tmp_path / "in" / "new.csv", csv.WriteOptions(delimiter=";", quoting_header="none"))
+    with pytest.raises(UserError, match=r"split by ',' \(delimiter\)"):
+        predict()
+    assert len(predict("delimiter=';'")) == len(NEW)
 
 
 def test_a_missing_column_is_named(predict, tmp_path):

@@ -85,6 +85,7 @@ def test_numbers_in_one_file_and_text_in_another_make_one_vocabulary(tmp_path):
         ),
         ("click,ad,dt\n1,a,\n", "data.date=dt", "log.csv: Column 'dt' holds an empty cell"),
         ("click,ad,dt\n" + "1,a,2026-03-07\n0,b,2026-03-07\n" * 100, "data.date=dt", "cannot be split by time"),
+        ("click,ad\n1,a|b\n", "data.group=ad data.lists=[ad]", "log.csv: Column 'ad' holds lists, and data.group"),
         ("click,ad,user\n1,a,u\n", "data.group=usr", r"no column 'usr' \(data.group\). Did you mean 'user'"),
         ("click,price\n" + '1,"1,5"\n0,2\n' * 100, "", "log.csv: Column 'price' looks numeric, but holds '1,5'"),
         ("click,ad\n", "", "0 rows"),
@@ -173,6 +174,15 @@ def test_partitions_are_features_unless_constant_or_dates(tmp_path):
     schema = {name: rest for name, *rest in prepare(tmp_path / "run", tmp_path / "log").prepared.manifest()["schema"]}
     assert schema["country"][0] == "categorical"
     assert (schema["dt"], schema["source"]) == (["set aside", "a date partition"], ["set aside", "constant"])
+
+
+def test_a_padded_partition_is_the_number_that_other_readers_make_of_it(tmp_path):
+    for hour in ("00", "05", "13"):
+        (tmp_path / "log" / f"hour={hour}").mkdir(parents=True)
+        pq.write_table(LOG.select(["click"]), tmp_path / "log" / f"hour={hour}" / "part.parquet")
+    encoder = Encoder.load(prepare(tmp_path / "run", tmp_path / "log").prepared.folder / "encoders")
+    for hours in ([0, 5, 13], ["00", "05", "13"]):
+        assert encoder.encode(encoder.read(pa.table({"hour": hours}))).ids.tolist() == [[1, 2, 3]]
 
 
 def test_down_sampling_thins_the_training_non_clicks_alone_and_says_so(tmp_path, capsys):

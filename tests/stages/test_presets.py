@@ -81,7 +81,7 @@ def test_frappes_libsvm_file_scores_as_its_csv_does(public_data, tmp_path):
         ("data=avazu data.root={}/avazu", 39_895, {"hour": "timestamp", "C14": "categorical"}),
         ("data.train={}/avazu data.label=click", 39_895, {"id": "set aside", "site_id": "categorical"}),
         ("data.train={}/movielens-100k data.label=liked", 100_000, {"genres": "list", "time": "timestamp"}),
-        ("data.train={}/amazon-beauty data.label=label", 352_278, {"history_items": "list", "item": "categorical"}),
+        ("data.train={}/amazon-beauty data.label=label", 352_278, {"history_items": "list", "user": "categorical"}),
     ],
 )
 def test_public_sets_prepare_as_stored(public_data, tmp_path, overrides, rows, kinds):

@@ -1,8 +1,9 @@
 """Reading CSV and TSV with Arrow. Cells stay text, since a guessed type could lose part of an id."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +18,18 @@ MAX_ROW_BYTES = 2**22
 HEADER_BYTES = 2**20
 
 
-def read_first_row(stream: pa.NativeFile, delimiter: str) -> list[str]:
+class Dialect(NamedTuple):
+    delimiter: str
+    quote_char: str | bool = '"'
+    escape_char: str | bool = False
+
+    def parsing(self, on_bad_row: Callable[[csv.InvalidRow], str]) -> csv.ParseOptions:
+        return csv.ParseOptions(**self._asdict(), newlines_in_values=True, invalid_row_handler=on_bad_row)
+
+
+def read_first_row(stream: pa.NativeFile, dialect: Dialect) -> list[str]:
     # Bad rows are reported when they are read. A wrong header is their likelier cause, so it is checked first.
-    parsing = csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=lambda row: "skip")
+    parsing = dialect.parsing(lambda row: "skip")
     # Whole lines only: the rest of the file is not read, and a character is not cut in two.
     head = stream.read(HEADER_BYTES)
     lines = head if len(head) < HEADER_BYTES else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
@@ -30,18 +40,15 @@ def read_first_row(stream: pa.NativeFile, delimiter: str) -> list[str]:
 
 
 def read_batches(
-    stream: pa.NativeFile, delimiter: str, names: Sequence[str], has_header: bool, quote: str | bool = '"'
+    stream: pa.NativeFile, dialect: Dialect, names: Sequence[str], has_header: bool
 ) -> Iterator[pa.RecordBatch]:
     reading = csv.ReadOptions(block_size=MAX_ROW_BYTES, column_names=None if has_header else names, use_threads=False)
-    parsing = csv.ParseOptions(
-        delimiter=delimiter, quote_char=quote, newlines_in_values=True, invalid_row_handler=_skip_if_blank
-    )
     types = dict.fromkeys(names, pa.string())
     converting = csv.ConvertOptions(column_types=types, strings_can_be_null=True, null_values=[""])
-    with _naming_the_row_limit():
-        for batch in csv.open_csv(stream, reading, parsing, converting):
-            for name, column in zip(names, batch.columns, strict=True):
-                _refuse_swallowed_rows(column, delimiter, batch.num_columns)
+    with _naming_the_cause():
+        for batch in csv.open_csv(stream, reading, dialect.parsing(_skip_if_blank), converting):
+            for index, (name, column) in enumerate(zip(names, batch.columns, strict=True)):
+                _refuse_swallowed_rows(column, dialect.delimiter, index, batch.num_columns)
                 refuse_long_cells(name, column)
             yield batch
 
@@ -53,10 +60,14 @@ def line_start(around: bytes) -> int | None:
 
 
 @contextmanager
-def _naming_the_row_limit() -> Iterator[None]:
+def _naming_the_cause() -> Iterator[None]:
     try:
         yield
     except pa.ArrowInvalid as error:
+        if '\\"' in str(error):
+            raise UserError(
+                f"{str(error)[:200]}. For quotes after a backslash, set data.backslash_escapes=true."
+            ) from error
         if "straddl" not in str(error):
             raise
         raise UserError(
@@ -75,12 +86,15 @@ def without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))
 
 
-def _refuse_swallowed_rows(column: pa.Array, delimiter: str, columns: int) -> None:
+def _refuse_swallowed_rows(column: pa.Array, delimiter: str, index: int, columns: int) -> None:
     """A stray quote makes one cell of everything up to the next quote, or to the end of the file."""
     if column.type != pa.string() or ord("\n") not in np.frombuffer(column.buffers()[2], np.uint8):
         return
     breaks = pc.count_substring_regex(pc.utf8_rtrim(column, "\r\n"), r"[\r\n]+")
     is_rows = pc.greater_equal(pc.count_substring(column, delimiter), pc.multiply(breaks, columns - 1))
     suspects = column.filter(pc.and_(pc.greater(breaks, 0), is_rows))
+    # Its first line is then the rest of its own row.
+    first_lines = pc.replace_substring_regex(suspects, r"(?s)[\r\n].*", "")
+    suspects = suspects.filter(pc.equal(pc.count_substring(first_lines, delimiter), columns - 1 - index))
     if len(suspects):
         raise UserError(f"The quote before {suspects[0].as_py()[:40]!r} is not closed, and hides the rows after it.")

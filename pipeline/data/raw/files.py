@@ -35,7 +35,8 @@ class TextFormat:
     columns: Sequence[str] = ()
     # Rows to be scored may lack this one of `columns`.
     label: str | None = None
-    # Whether a .csv or .tsv suffix counts for more than `delimiter`.
+    backslash_escapes: bool = False
+    # Whether a .csv or .tsv suffix is tried before `delimiter`.
     trusts_suffix: bool = False
 
 
@@ -47,7 +48,7 @@ class RawFile:
     # Every column that the file itself holds, as spelled there.
     header: list[str]
     has_header_line: bool = False
-    delimiter: str = ""
+    dialect: delimited.Dialect = field(default=delimited.Dialect(""))
     # Parquet only, by column name. Text files hold text.
     types: dict[str, pa.DataType] = field(default_factory=dict)
     row_group_sizes: list[int] = field(default_factory=list)
@@ -83,7 +84,7 @@ class RawFile:
         if self.format != "delimited":
             return sentence
         return (
-            f"{sentence} The first line must be the header, split by {self.delimiter!r} (data.delimiter), "
+            f"{sentence} The first line must be the header, split by {self.dialect.delimiter!r} (data.delimiter), "
             "unless data.columns names the columns."
         )
 
@@ -114,20 +115,19 @@ def inspect_files(listed: dict[UPath, Listed], text: TextFormat) -> list[RawFile
 
 def _inspect(path: UPath, listed: Listed, text: TextFormat) -> RawFile:
     suffix = (UPath(path.stem) if is_compressed(path) else path).suffix.lower()
-    delimiters = DELIMITERS.get(suffix), text.delimiter
-    delimiter = next(filter(None, delimiters if text.trusts_suffix else reversed(delimiters)), None)
+    delimiters = [text.delimiter] if text.delimiter else []
+    if suffix in DELIMITERS and (text.trusts_suffix or not delimiters):
+        delimiters.insert(0, DELIMITERS[suffix])
     with blaming(path), open_ranges(path) as stream:
         if listed.size == 0:
             raise UserError("The file is empty.")
-        # Hive and Athena name their Parquet files without a suffix.
-        if suffix in PARQUET_SUFFIXES or (not suffix and _starts_as_parquet(stream)):
+        # Hive, Athena and Spark give Parquet files all sorts of names.
+        if suffix in PARQUET_SUFFIXES or (suffix not in {*DELIMITERS, *LIBSVM_SUFFIXES} and _starts_as_parquet(stream)):
             file = _inspect_parquet(path, listed, pq.ParquetFile(stream))
         elif suffix in LIBSVM_SUFFIXES:
             file = RawFile(path, listed, "libsvm", libsvm.read_header(decompressed(path, stream), text.columns))
-        elif delimiter:
-            first = delimited.read_first_row(decompressed(path, stream), delimiter)
-            header = _header(first, text)
-            file = RawFile(path, listed, "delimited", header, header is first, delimiter)
+        elif delimiters:
+            file = _inspect_delimited(path, listed, delimiters, text)
         else:
             raise UserError(
                 "The file is not named .parquet, .csv, .tsv, .libsvm or .libfm. Leave it out with a glob or, "
@@ -152,6 +152,18 @@ def _inspect_parquet(path: UPath, listed: Listed, parquet: pq.ParquetFile) -> Ra
     types = {column.name.strip(): column.type for column in schema}
     sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     return RawFile(path, listed, "parquet", schema.names, types=types, row_group_sizes=sizes)
+
+
+def _inspect_delimited(path: UPath, listed: Listed, delimiters: list[str], text: TextFormat) -> RawFile:
+    """By the first of the delimiters that the first line has."""
+    for delimiter in delimiters:
+        dialect = delimited.Dialect(delimiter, escape_char=text.backslash_escapes and "\\")
+        with open_ranges(path) as stream:
+            first = delimited.read_first_row(decompressed(path, stream), dialect)
+        if len(first) > 1:
+            break
+    header = _header(first, text)
+    return RawFile(path, listed, "delimited", header, header is first, dialect)
 
 
 def _header(first: list[str], text: TextFormat) -> list[str]:

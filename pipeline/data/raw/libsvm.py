@@ -12,11 +12,11 @@ from pipeline.errors import UserError
 # Field F gives the columns F, of ids, and F:value.
 VALUE = ":value"
 # No line holds this, so Arrow reads each line as one cell.
-_NO_DELIMITER = "\x1f"
+_LINES = delimited.Dialect("\x1f", quote_char=False)
 
 
 def read_header(stream: pa.NativeFile, names: Sequence[str]) -> list[str]:
-    fields = len(delimited.read_first_row(stream, _NO_DELIMITER)[0].split()) - 1
+    fields = len(delimited.read_first_row(stream, _LINES)[0].split()) - 1
     if names and len(names) != fields + 1:
         raise UserError(f"The first line has {fields} fields, and data.columns names a label and {len(names) - 1}.")
     label, *ids = names or ["label", *(f"field{number}" for number in range(1, fields + 1))]
@@ -25,7 +25,7 @@ def read_header(stream: pa.NativeFile, names: Sequence[str]) -> list[str]:
 
 def read_batches(stream: pa.NativeFile, header: Sequence[str]) -> Iterator[pa.RecordBatch]:
     fields = len(header) // 2
-    for batch in delimited.read_batches(stream, _NO_DELIMITER, ["line"], has_header=False, quote=False):
+    for batch in delimited.read_batches(stream, _LINES, ["line"], has_header=False):
         lines = pc.ascii_trim_whitespace(batch["line"])
         lines = lines.filter(pc.not_equal(lines, ""))
         cells = pc.ascii_split_whitespace(pc.replace_substring(lines, ":", " "))

@@ -4,6 +4,7 @@ fsspec's own `find` and `glob` pass over unreadable and linked folders without a
 """
 
 import glob
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ Entry = dict[str, Any]
 
 # These table formats keep replaced and deleted rows in the folder, and only their logs know which.
 TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+DATA_FILE = re.compile(r"(?i)_.*\.(parquet|pq|csv|tsv|libsvm|libfm|svm)(\.(gz|bz2|zst))?")
 
 
 class Listed(NamedTuple):
@@ -67,6 +69,12 @@ def _expand(fs: AbstractFileSystem, entry: Entry, pattern: list[str]) -> Iterato
                 "Parquet or, if rows were only ever appended, name its files with a glob."
             )
         # Markers and checksums, such as _SUCCESS and .part-0.crc, unless the pattern spells them out.
-        is_hidden = (name.startswith((".", "_")) and name[0] != step[0]) or name.endswith("_$folder$")
+        is_marked = name.startswith(".") or (name.startswith("_") and "=" not in name)
+        is_hidden = (is_marked and name[0] != step[0]) or name.endswith("_$folder$")
+        if is_hidden and not pattern and child["type"] != "directory" and DATA_FILE.fullmatch(name):
+            raise UserError(
+                f"{child['name']} is named both as a marker, by its underscore, and as data. "
+                "Rename it, or choose the files with a glob."
+            )
         if name and not is_hidden and fnmatchcase(name, step):
             yield from _expand(fs, fs.info(child["name"]) if child.get("islink") else child, rest)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,6 +20,7 @@ from pipeline.storage import open_ranges
 PART_ROWS, PART_BYTES, PART_FILES = 2**19, 2**27, 256
 # What is in memory at once.
 BLOCK_ROWS, BLOCK_BYTES = 2**17, 2**26
+PROBE_ROWS = 256
 # About how much text grows when it is decompressed.
 COMPRESSION = 4
 
@@ -155,14 +156,19 @@ def _parquet_batches(extent: Extent, columns: list[str]) -> Iterable[pa.RecordBa
         parquet = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
         groups = list(range(extent.start, extent.stop))
         if groups:
-            rows = _rows_per_block(parquet.metadata.row_group(groups[0]))
-            yield from parquet.iter_batches(rows, groups, columns, use_threads=False)
+            yield from parquet.iter_batches(
+                _rows_per_block(parquet, groups, columns), groups, columns, use_threads=False
+            )
 
 
-def _rows_per_block(group: pq.RowGroupMetaData) -> int:
-    """Fewer where rows are wide, or hold long lists."""
+def _rows_per_block(parquet: pq.ParquetFile, groups: list[int], columns: list[str]) -> int:
+    """Fewer where rows are wide. Metadata tells of long lists, and only decoding of long, repeated text."""
+    group = parquet.metadata.row_group(groups[0])
     values = sum(group.column(index).num_values for index in range(group.num_columns))
     row_bytes = max(8 * values, group.total_byte_size, 1) / max(group.num_rows, 1)
+    if parquet.metadata.num_rows > 8 * PROBE_ROWS:
+        for probe in islice(parquet.iter_batches(PROBE_ROWS, groups, columns, use_threads=False), 1):
+            row_bytes = max(row_bytes, probe.nbytes / PROBE_ROWS)
     return max(min(int(BLOCK_BYTES / row_bytes), BLOCK_ROWS), 1)
 
 
@@ -176,7 +182,5 @@ def _text_batches(extent: Extent, keep_blank: bool) -> Iterable[pa.RecordBatch]:
         if file.format == "libsvm":
             yield from libsvm.read_batches(text, file.header)
         else:
-            batches = delimited.read_batches(
-                text, file.delimiter, file.header, file.has_header_line and not extent.start
-            )
+            batches = delimited.read_batches(text, file.dialect, file.header, file.has_header_line and not extent.start)
             yield from batches if keep_blank else map(delimited.without_blank_rows, batches)

@@ -33,7 +33,7 @@ class Sources:
     @classmethod
     def find(cls, data: DataSettings) -> "Sources":
         """Reads headers only, and refuses what they show to be wrong."""
-        text = TextFormat(data.delimiter, data.columns, data.label)
+        text = TextFormat(data.delimiter, data.columns, data.label, data.backslash_escapes)
         files = {
             split: find_files(location, f"data.{split}", text)
             if isinstance(location, str)
@@ -61,7 +61,10 @@ class Sources:
 
     def cell_format(self, data: DataSettings) -> CellFormat:
         lists = [name for name, role in self.features.items() if role == "lists"]
-        return CellFormat(lists, data.sequences, data.sequence_length, data.list_separator, data.time_format)
+        partitions = [file.partitions for file in self.files["train"]]
+        padded = [name for name in self.features if _are_padded(_values(name, partitions))]
+        lengths = data.sequences, data.sequence_length
+        return CellFormat(lists, *lengths, data.list_separator, data.time_format, padded, reads_exponents=True)
 
     def versions(self) -> dict[str, list[Any]]:
         return {split: [file_version(file) for file in files] for split, files in self.files.items()}
@@ -80,10 +83,15 @@ class Sources:
         return f"{first.path} and {len(others):,} more" if others else str(first.path)
 
 
-def file_version(file: RawFile) -> list[str]:
-    """Changes whenever the file does, or the names given to its columns."""
+def file_version(file: RawFile) -> list[Any]:
+    """Changes whenever the file does, or what is said about its columns and quotes."""
     is_named_outside = file.format != "parquet" and not file.has_header_line
-    return [str(file.path), file.listed.version, *(file.header if is_named_outside else [])]
+    return [
+        str(file.path),
+        file.listed.version,
+        *(file.header if is_named_outside else []),
+        *filter(None, [file.dialect.escape_char]),
+    ]
 
 
 def _locations(data: DataSettings) -> dict[str, str | dict[UPath, Listed]]:
@@ -117,7 +125,7 @@ def _unusable(
         return None
     if name == data.date:
         return "dates the rows"
-    if values := {folders[name] for folders in partitions if name in folders}:
+    if values := _values(name, partitions):
         if name.lower() in CALENDAR_KEYS or all(DATE.fullmatch(value) for value in values if value):
             return "a date partition"
         if len(values) == 1 and all(name in folders for folders in partitions):
@@ -127,6 +135,18 @@ def _unusable(
         if not is_supported(kind) or (is_list(kind) and pa.types.is_floating(kind.value_type)):
             return f"type {kind} is not supported"
     return None
+
+
+def _values(name: str, partitions: Sequence[dict[str, str | None]]) -> set[str | None]:
+    return {folders[name] for folders in partitions if name in folders}
+
+
+def _are_padded(values: set[str | None]) -> bool:
+    """Not if that would join two of them, as 007 and 7."""
+    digits = [value for value in values if value is not None]
+    return (
+        bool(digits) and all(map(str.isdigit, digits)) and len({value.lstrip("0") for value in digits}) == len(digits)
+    )
 
 
 def _refuse_overlap(files: dict[str, list[RawFile]]) -> None:

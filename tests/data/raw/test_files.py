@@ -88,6 +88,36 @@ def test_hive_folders_are_columns_wherever_the_location_starts(tmp_path):
     assert read(tmp_path / "dt=2", ["dt"]) == {"dt": ["2"]}
 
 
+def test_an_underscore_hides_neither_a_partition_nor_a_data_file(tmp_path):
+    (tmp_path / "_src=a").mkdir()
+    for name in ("part-0.c000", "b.parquet.gzip"):
+        pq.write_table(pa.table({"ad": [5]}), tmp_path / "_src=a" / name)
+    assert read(tmp_path, ["_src"]) == {"_src": ["a", "a"]}
+    (tmp_path / "_misc.csv").write_bytes(CLEAN)
+    with pytest.raises(UserError, match=r"_misc\.csv is named both"):
+        find(tmp_path)
+
+
+def test_sparks_backslashes_and_a_quoted_break_among_commas(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b'click,ad\n1,"{\\"k\\":1,\\"m\\":2}"\n0,"red, blue\nshoes"\n')
+    with pytest.raises(UserError, match=r"data\.backslash_escapes"):
+        read(tmp_path)
+    assert read(tmp_path, backslash_escapes=True)["ad"] == ['{"k":1,"m":2}', "red, blue\nshoes"]
+
+
+@pytest.mark.parametrize("content", [CLEAN, CLEAN.replace(b",", b";")])
+def test_rows_to_score_may_have_their_suffixs_delimiter_or_the_training_files(tmp_path, content):
+    (tmp_path / "a.csv").write_bytes(content)
+    assert read(tmp_path, delimiter=";", trusts_suffix=True)["ad"] == ["007", "b"]
+
+
+def test_long_repeated_text_is_read_in_small_blocks(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"page": ["x" * 4000] * 5000}), tmp_path / "a.parquet")
+    monkeypatch.setattr(parts, "BLOCK_BYTES", 2**20)
+    [part] = split_into_parts(find(tmp_path))
+    assert max(block.table.nbytes for block in read_blocks(part, ["page"])) < 1.1 * 2**20
+
+
 def test_a_delta_table_is_not_taken_for_its_files(tmp_path):
     (tmp_path / "_delta_log").mkdir()
     (tmp_path / "a.csv").write_bytes(CLEAN)
