@@ -22,7 +22,7 @@ def one_hot_rows(frame: pd.DataFrame) -> list[dict[str, str | list[str]]]:
     """Every column as ids, with a list's items each on their own, and a time as its hour and weekday."""
     for name in frame.select_dtypes(["datetime", "datetimetz"]):
         times = frame.pop(name).dt
-        frame[f"{name} hour"], frame[f"{name} weekday"] = times.hour, times.weekday
+        frame[f"{name} hour"], frame[f"{name} weekday"] = times.hour, times.day_of_week
     return [
         {name: list(map(str, cell)) if isinstance(cell, np.ndarray) else str(cell) for name, cell in row.items()}
         for row in frame.to_dict("records")

@@ -1,5 +1,6 @@
 defaults:
   - job
+  - cluster: local
   - _self_
   - data: synthetic
   - towers: [afn, dnn]
@@ -10,3 +11,8 @@ seed: 0
 run:
   dir: null
   overwrite: false
+  checkpoint_seconds: 600
+
+mlflow:
+  uri: null
+  experiment: afnplus

@@ -1,6 +1,5 @@
 # What every job shares. Hydra itself writes no files and no logs: those belong to run.dir.
 defaults:
-  - cluster: local
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
   - _self_

@@ -1,5 +1,6 @@
 defaults:
   - job
+  - cluster: local
   - _self_
 
 model: ???

@@ -12,6 +12,8 @@ JOBS = {
     "combine": "fit the blend of the trained towers",
     "evaluate": "measure towers and blend, and export the model",
     "predict": "score raw files with an exported model",
+    "retrain": "train on a day of a log, gate the model, and promote it in a registry",
+    "models": "list, promote and roll back a registry's versions",
     "plan": "show how the tables would be sharded on a described cluster",
 }
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import hydra
@@ -31,7 +32,19 @@ def launch(job: str, kind: type[SettingsT], action: Callable[[SettingsT], None])
     # Hydra then raises its errors, where it would print them and exit.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with _plain_failures():
+        sys.argv[1:] = [override for argument in sys.argv[1:] for override in _expanded(argument)]
         run()
+
+
+def _expanded(argument: str) -> list[str]:
+    """@FILE stands for the overrides in it, one to a line. No shell sees them."""
+    if not argument.startswith("@"):
+        return [argument]
+    try:
+        lines = Path(argument[1:]).read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        raise UserError(f"Cannot read the overrides in {argument[1:]}: {error}") from error
+    return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
 
 
 @contextmanager
@@ -49,7 +62,7 @@ def _plain_failures() -> Iterator[None]:
             raise
         print(f"afnplus: {without_credentials(message)}", file=sys.stderr)
         sys.stdout.flush()
-        os._exit(UserError.EXIT_CODE)
+        os._exit(getattr(error, "EXIT_CODE", UserError.EXIT_CODE))
 
 
 def launch_stage(job: str, action: Callable[["Fit"], None], kind: type[FitSettings] = FitSettings) -> None:

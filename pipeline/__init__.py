@@ -10,9 +10,9 @@ __all__ = ["load_model"]
 
 
 def load_model(path: str | PathLike[str]) -> "Model":
-    """Opens a `model/` folder, local or at an fsspec URL."""
+    """Opens a `model/` folder or a registry's live version, local or at an fsspec URL."""
     # Deferred, so that `pipeline.models` imports where only torch is installed.
     from pipeline.exported import Model
-    from pipeline.storage import locate
+    from pipeline.registry import model_folder
 
-    return Model(locate(str(path)))
+    return Model(model_folder(str(path)))

@@ -13,6 +13,12 @@ class UserError(Exception):
     EXIT_CODE = 2
 
 
+class Rejected(UserError):
+    """A retrain that ran to its end, and whose model did not go live. To run it again would change nothing."""
+
+    EXIT_CODE = 3
+
+
 class CellError(UserError):
     """A bad cell. Whoever knows where its column came from adds the file."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,8 +81,11 @@ class Model:
 
     def predict(self, table: "pa.Table | pd.DataFrame") -> NDArray[np.float64]:
         """Click probabilities for raw rows, in their order."""
+        return sigmoid(self.logits(table))
+
+    def logits(self, table: "pa.Table | pd.DataFrame") -> NDArray[np.float64]:
         features = self._select(table)
-        probabilities = np.empty(features.num_rows)
+        blended = np.empty(features.num_rows)
         # Encoding is fastest on many rows at once, and the towers on as many as stay in cache.
         for start in range(0, features.num_rows, ENCODING_ROWS):
             try:
@@ -90,8 +94,8 @@ class Model:
                 error.row += start
                 raise
             logits = {name: self._logits(*tower, encoded) for name, tower in self._towers.items()}
-            probabilities[start : start + ENCODING_ROWS] = sigmoid(self.combiner.logits(logits))
-        return probabilities
+            blended[start : start + ENCODING_ROWS] = self.combiner.logits(logits)
+        return blended
 
     @torch.inference_mode()
     def _logits(self, tower: Tower, table: Tensor, encoded: Encoded) -> NDArray:
@@ -135,6 +139,12 @@ class Model:
         for index, rows in enumerate(stacked.split(np.diff(self._offsets).tolist())):
             rows.copy_(load((folder / f"table-{index}.safetensors").read_bytes())["weight"])
         return tower.eval(), stacked
+
+
+@lru_cache(maxsize=1)
+def cached_model(folder: UPath, version: str) -> Model:
+    """Once per process, for as long as `version` says that the folder is unchanged."""
+    return Model(folder)
 
 
 def _from_pandas(name: str, column: "pd.Series") -> pa.Array:

@@ -15,14 +15,25 @@ def sigmoid(logits: NDArray) -> NDArray[np.float64]:
     return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
 
+def losses(logits: NDArray, labels: NDArray) -> NDArray[np.float64]:
+    return np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64))
+
+
 def total_logloss(logits: NDArray, labels: NDArray, weights: NDArray) -> float:
-    return float((weights * np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64))).sum())
+    return float((weights * losses(logits, labels)).sum())
 
 
 def auc(amounts: NDArray) -> float:
     """From the non-clicks and clicks of each score, in ascending order."""
     others, clicks = amounts.T.astype(np.float64)
     return float(clicks @ (others.cumsum() - others / 2) / (clicks.sum() * others.sum()))
+
+
+def auc_influence(amounts: NDArray) -> NDArray[np.float64]:
+    """How far one unit of weight at each score, as a non-click and as a click, moves the AUC (DeLong et al. 1988)."""
+    shares = amounts / amounts.sum(axis=0)
+    below = shares.cumsum(axis=0) - shares / 2
+    return (np.column_stack([1 - below[:, 1], below[:, 0]]) - auc(amounts)) / amounts.sum(axis=0)
 
 
 class Metrics:

@@ -1,5 +1,6 @@
 """The types and limits of every setting. Their defaults are in conf/."""
 
+import datetime
 import inspect
 import re
 from collections import Counter
@@ -13,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -184,11 +186,18 @@ class ClusterSettings(Section):
     gpus: bool
     side_by_side: bool
     sharding: Literal["auto", "table_wise", "row_wise", "column_wise"]
+    restarts: NonNegativeInt
 
 
 class RunSettings(Section):
     dir: Location | None
     overwrite: bool
+    checkpoint_seconds: NonNegativeFloat
+
+
+class MlflowSettings(Section):
+    uri: Location | None
+    experiment: Text
 
 
 class FitSettings(Section):
@@ -199,6 +208,7 @@ class FitSettings(Section):
     train: TrainSettings
     cluster: ClusterSettings
     run: RunSettings
+    mlflow: MlflowSettings
     seed: Seed
 
     @model_validator(mode="after")
@@ -225,6 +235,53 @@ class PlanSettings(FitSettings):
     # pydantic has a use for the plain name.
     schema_: Annotated[SchemaSettings, Field(alias="schema")]
     node: NodeSettings
+
+
+class CheckSettings(Section):
+    enabled: bool
+    min_rows: Annotated[float, Field(ge=0, le=1)]
+    click_odds: Annotated[float, Field(ge=1)]
+    null_rise: Annotated[float, Field(ge=0, le=1)]
+    min_lift: Annotated[float, Field(ge=0, le=1)]
+
+
+class GateSettings(Section):
+    enabled: bool
+    auc: float
+    logloss: float
+    calibration: float
+    standard_errors: NonNegativeFloat
+
+
+class RetrainSettings(FitSettings):
+    registry: Location
+    # As text, since a number would be taken for seconds since 1970.
+    date: Annotated[datetime.date, BeforeValidator(str)] | None
+    window: Annotated[int, Field(ge=1, le=3660)]
+    from_scratch: bool
+    keep_versions: PositiveInt
+    checks: CheckSettings
+    gate: GateSettings
+
+    @model_validator(mode="after")
+    def _check_days(self) -> Self:
+        if self.data.train is None or self.data.date is None:
+            raise ValueError("retrain needs data.train, and data.date to name the column or partition of its days")
+        if self.data.valid or self.data.test:
+            raise ValueError("retrain holds out rows of the newest day, and takes no data.valid or data.test")
+        return self
+
+
+class ModelsSettings(Section):
+    registry: Location
+    action: Literal["list", "promote", "rollback"]
+    version: Text | None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.action == "promote") != (self.version is not None):
+            raise ValueError("action=promote needs a version, and no other action takes one")
+        return self
 
 
 class PredictSettings(Section):

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import os
+import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
@@ -66,8 +69,58 @@ def write_json(path: UPath, value: Any) -> None:
     """Readers see the old content or the new, never a part."""
     make_folder(path.parent)
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode())
+    if path.protocol in S3:
+        # An object appears whole, in one request.
+        return path.fs.pipe_file(path.path, _json(value))
+    partial.write_bytes(_json(value))
     path.fs.mv(partial.path, path.path)
+
+
+def create_json(path: UPath, value: Any) -> None:
+    """Of several who try, one succeeds, and the others get FileExistsError. Readers never see a part."""
+    make_folder(path.parent)
+    if not is_local(path):
+        try:
+            return path.fs.pipe_file(path.path, _json(value), mode="create")
+        except OSError as error:
+            # Servers word a lost race in several ways, of which s3fs knows one.
+            if path.exists():
+                raise FileExistsError(str(path)) from error
+            raise
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(_json(value))
+        # What the file vouches for reaches the disk before it does.
+        os.sync()
+        os.link(partial.path, path.path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _json(value: Any) -> bytes:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode()
+
+
+def is_local(path: UPath) -> bool:
+    return path.protocol in ("", "file", "local")
+
+
+def names_in(folder: UPath) -> list[str]:
+    """In order, without hidden ones; none if there is no such folder."""
+    try:
+        names = (name.rstrip("/").rsplit("/", 1)[-1] for name in folder.fs.ls(folder.path, detail=False))
+    except FileNotFoundError:
+        return []
+    return sorted(name for name in names if not name.startswith("."))
+
+
+def copy_into(source: UPath, target: UPath) -> None:
+    """Also from one file system to another."""
+    for name in source.fs.find(source.path):
+        copied = target / name[len(source.path) :].lstrip("/")
+        make_folder(copied.parent)
+        with source.fs.open(name, "rb") as reader, copied.open("wb") as writer:
+            shutil.copyfileobj(reader, writer, 2**24)
 
 
 def read_parquet(path: UPath, columns: list[str] | None = None) -> pa.Table:

@@ -1,11 +1,11 @@
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 
 from pipeline.stages.cluster import embedded_ray
-from tests.s3_server import s3_server
+from tests.s3_server import S3Server
+from tests.servers import program
 from tests.support import SMALL_RUN, run_stage
 
 
@@ -21,18 +21,23 @@ def fitted(shared_ray, tmp_path_factory):
     return run_stage("fit", tmp_path_factory.mktemp("fitted"), *SMALL_RUN)
 
 
+def shared_folder(variable, name):
+    folder = Path(os.environ.get(variable, Path(__file__).parents[2] / "shared" / name))
+    return folder if folder.is_dir() else pytest.skip(f"needs {folder}; {variable} names another folder")
+
+
 @pytest.fixture(scope="session")
 def public_data():
-    folder = Path(os.environ.get("AFNPLUS_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
-        pytest.skip(f"needs the public data sets in {folder}; AFNPLUS_DATA names another folder")
-    return folder
+    return shared_folder("AFNPLUS_DATA", "data")
+
+
+@pytest.fixture(scope="session")
+def kuberay_crds():
+    return shared_folder("AFNPLUS_CRDS", "kuberay-crds")
 
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     """The environment variables that reach an S3 server with one bucket."""
-    if not (weed := shutil.which("weed")):
-        pytest.skip("needs SeaweedFS's `weed` on the PATH; .ci/run installs it from conda-forge")
-    with s3_server(weed, tmp_path_factory.mktemp("s3")) as environment:
-        yield environment
+    with S3Server(program("weed"), tmp_path_factory.mktemp("s3")) as server:
+        yield server.environment()

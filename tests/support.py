@@ -5,9 +5,9 @@ from contextlib import closing
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
+from pipeline import settings as kinds
 from pipeline.data.rows import Rows
 from pipeline.data.shards import Piece, read_piece
-from pipeline.settings import FitSettings, PlanSettings, PredictSettings, validate
 from pipeline.stages.fit import Fit
 from pipeline.stages.predict import predict
 
@@ -17,7 +17,7 @@ SMALL_RUN = ("data.synthetic.rows=30000", "train.epochs=4", "towers.afn.embeddin
 def settings(*overrides, job="fit"):
     with initialize_config_module("conf", version_base="1.3"):
         values = OmegaConf.to_container(compose(job, list(overrides)), resolve=True)
-    return validate({"predict": PredictSettings, "plan": PlanSettings}.get(job, FitSettings), values)
+    return kinds.validate(getattr(kinds, f"{job.title()}Settings"), values)
 
 
 def run_stage(job, folder, *overrides):
@@ -46,4 +46,4 @@ def prepared_rows(run):
 
 
 def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}

@@ -3,3 +3,4 @@ workers: 1
 gpus: false
 side_by_side: true
 sharding: auto
+restarts: 3

@@ -90,6 +90,13 @@ class Cells:
         text = pc.replace_substring_regex(text, r"^0+(\d+)$", r"\1") if name in form.padded else text
         return replace(cells, distinct=values.without_exponents(text) if form.reads_exponents else text)
 
+    def to_array(self) -> pa.Array:
+        """The column again, as it reads."""
+        items = self.distinct.take(self.positions)
+        return (
+            items if self.lengths is None else pa.LargeListArray.from_arrays(np.append(0, self.lengths.cumsum()), items)
+        )
+
     def keys(self) -> NDArray[np.int64]:
         return values.read_keys(self.distinct)
 

@@ -24,8 +24,8 @@ Reading = Literal["id", "hour", "weekday", "number", "number or text"]
 class Field:
     column: str
     reading: Reading
-    # Training occurrences of each table row.
-    counts: NDArray[np.int64]
+    # Training occurrences of each table row. After a warm start, older ones count for less.
+    counts: NDArray
 
     def read(self, cells: Cells, time_format: str | None) -> NDArray:
         if self.reading in CLOCK:
@@ -40,15 +40,17 @@ class Field:
 class Categorical(Field):
     """Row 0 serves rare and unseen ids. Each other row serves one key; missing is a key like any other."""
 
-    # Ascending; keys[i] has row i + 1.
+    # Ascending. keys[i] has row i + 1 or, once ids have come and gone, row key_rows[i].
     keys: NDArray[np.int64]
+    key_rows: NDArray[np.int32] | None = None
 
     def rows(self, readings: NDArray) -> NDArray:
         # Searching in order spares a large vocabulary most cache misses.
         order = np.argsort(readings)
         slots = np.empty_like(order)
         slots[order] = np.searchsorted(self.keys, readings[order]).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[slots] == readings, slots + 1, UNSEEN_ROW)
+        rows = slots + 1 if self.key_rows is None else self.key_rows[slots]
+        return np.where(self.keys[slots] == readings, rows, UNSEEN_ROW)
 
 
 @dataclass(frozen=True)

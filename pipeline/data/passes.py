@@ -1,6 +1,7 @@
 """What one task does in each pass of `prepare`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +10,14 @@ from upath import UPath
 from pipeline.data import shuffle
 from pipeline.data.cells import CellFormat, Cells
 from pipeline.data.encoder import Encoder
+from pipeline.data.fields import Field
+from pipeline.data.growth import Grown, grow_field
 from pipeline.data.profile import ColumnBlock
 from pipeline.data.raw.parts import Part, blaming_cells, read_blocks
 from pipeline.data.rows import Rows, pack_items
 from pipeline.data.schema import Verdict, fit_column
 from pipeline.data.shards import Shard, write_shard
-from pipeline.data.splits import SPLITS, SplitRule
+from pipeline.data.splits import SPLITS, Rule
 from pipeline.data.staging import StagedBlock
 from pipeline.data.targets import SplitCounts, Survey, Targets, assign_splits
 from pipeline.settings import DataSettings
@@ -37,17 +40,23 @@ def stage(
     return staged, survey
 
 
-def split(block: StagedBlock, rules: dict[str, SplitRule], data: DataSettings) -> SplitCounts:
+def split(block: StagedBlock, rules: Mapping[str, Rule], data: DataSettings) -> SplitCounts:
     return assign_splits(block, rules[block.source], data)
 
 
 def fit(feature: tuple[str, str | None], blocks: Sequence[StagedBlock], data: DataSettings) -> Verdict:
     name, role = feature
+    return fit_column(name, role, partial(_column, name, blocks), data)
 
-    def column() -> Iterator[ColumnBlock]:
-        return ((block.cells(name), block.roles(), block.spans) for block in blocks)
 
-    return fit_column(name, role, column, data)
+def grow(
+    field: Field, blocks: Sequence[StagedBlock], time_format: str | None, decay: float, data: DataSettings
+) -> Grown:
+    return grow_field(field, _column(field.column, blocks), time_format, decay, data)
+
+
+def _column(name: str, blocks: Sequence[StagedBlock]) -> Iterator[ColumnBlock]:
+    return ((block.cells(name), block.roles(), block.spans) for block in blocks)
 
 
 def encode(

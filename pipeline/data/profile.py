@@ -105,7 +105,7 @@ class ColumnProfile:
         return profile
 
     def _observe(self, cells: Cells, roles: NDArray[np.int8], spans: Sequence[Span]) -> None:
-        amounts = _training_amounts(cells, roles)
+        amounts = training_amounts(cells, roles)
         is_seen = (amounts[:, 0] + amounts[:, 1]) > 0
         self.amounts += [np.count_nonzero(roles == label) for label in (0, 1)]
         needs_ids = self._role in ID_ROLES
@@ -152,7 +152,7 @@ class ColumnProfile:
             suspects.observe(cells, counts, spans)
 
 
-def _training_amounts(cells: Cells, roles: NDArray[np.int8]) -> NDArray[np.int64]:
+def training_amounts(cells: Cells, roles: NDArray[np.int8]) -> NDArray[np.int64]:
     """Each distinct value's non-clicks and clicks."""
     classes = np.minimum(roles, 2) if cells.lengths is None else np.minimum(roles, 2).repeat(cells.lengths)
     slots = cells.positions.astype(np.intp) * 3 + classes

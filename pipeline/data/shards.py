@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.data.rows import Rows
 from pipeline.storage import read_parquet, write_parquet
+
+Ranges = Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,33 @@ def even_bounds(total: int, parts: int) -> list[int]:
     return [total * index // parts for index in range(parts + 1)]
 
 
-def training_pieces(shards: Sequence[Shard], seed: int, epoch: int, rank: int, workers: int) -> list[Piece]:
-    """A worker's equal run of the epoch's rows. Together the workers take each row once."""
-    start, stop = even_bounds(sum(shard.rows for shard in shards), workers)[rank : rank + 2]
-    pieces, offset = [], 0
-    for index in np.random.default_rng([seed, epoch]).permutation(len(shards)).tolist():
-        shard = shards[index]
-        first, last = max(start - offset, 0), min(stop - offset, shard.rows)
+def slice_ranges(ranges: Ranges, start: int, stop: int) -> Ranges:
+    """Places `start` to `stop` of the ranges laid end to end."""
+    return [
+        (ranges[index][0] + first, ranges[index][0] + last)
+        for index, first, last in _overlaps([b - a for a, b in ranges], start, stop)
+    ]
+
+
+def training_pieces(shards: Sequence[Shard], seed: int, epoch: int, ranges: Ranges) -> list[Piece]:
+    """Ranges of the epoch's order of rows, which depends on no number of workers."""
+    order = np.random.default_rng([seed, epoch]).permutation(len(shards)).tolist()
+    sizes = [shards[index].rows for index in order]
+    return [
+        Piece("train", shards[order[place]].name, first, last, (seed, epoch, order[place]))
+        for start, stop in ranges
+        for place, first, last in _overlaps(sizes, start, stop)
+    ]
+
+
+def _overlaps(sizes: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Of parts laid end to end: each that reaches into `start` to `stop`, and from where to where in itself."""
+    offset = 0
+    for index, size in enumerate(sizes):
+        first, last = max(start - offset, 0), min(stop - offset, size)
         if first < last:
-            pieces.append(Piece("train", shard.name, first, last, (seed, epoch, index)))
-        offset += shard.rows
-    return pieces
+            yield index, first, last
+        offset += size
 
 
 def scoring_rounds(split: str, shards: Sequence[Shard], rank: int, workers: int) -> Iterator[tuple[Piece | None, int]]:
@@ -60,9 +79,13 @@ def scoring_rounds(split: str, shards: Sequence[Shard], rank: int, workers: int)
         yield Piece(split, dealt[rank].name, 0, dealt[rank].rows) if rank < len(dealt) else None, dealt[0].rows
 
 
+def shard_name(rows: NDArray[np.int64]) -> str:
+    """By content, so that a retried task replaces its own file."""
+    return f"part-{rows.min():016x}.parquet"
+
+
 def write_shard(folder: UPath, rows: Rows, row_group_size: int | None = None, compression: str | None = "lz4") -> Shard:
-    # Named by content, so a retried task replaces its own file.
-    shard = Shard(f"part-{rows.row.min():016x}.parquet", len(rows))
+    shard = Shard(shard_name(rows.row), len(rows))
     options = {"row_group_size": row_group_size, "compression": compression, "write_statistics": False}
     write_parquet(folder / shard.name, rows.to_table(), **options)
     return shard

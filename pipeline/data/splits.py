@@ -1,6 +1,7 @@
 """Seeded choices about rows. Each depends on the row's number and time alone, never on who reads it."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,8 @@ from pipeline.tally import scrambled
 
 SPLITS = ("train", "valid", "test")
 HELD_OUT = SPLITS[1:]
-# In place of a split's index: a training row that down-sampling leaves out.
-DROPPED = len(SPLITS)
+# In place of a split's index: a training row that down-sampling leaves out, and a row of a day that is not wanted.
+DROPPED, EXCLUDED = len(SPLITS), len(SPLITS) + 1
 # A split by time leaves training at least this much of its share.
 MIN_TRAINING_SHARE = 1 / 3
 
@@ -33,6 +34,11 @@ def only(split: str) -> Shares:
     return tuple(float(name == split) for name in SPLITS)
 
 
+class Rule(Protocol):
+    def assign(self, rows: NDArray[np.int64], labels: NDArray, seconds: NDArray[np.int64] | None) -> NDArray:
+        """Each row's index in SPLITS, or DROPPED or EXCLUDED."""
+
+
 @dataclass(frozen=True)
 class SplitRule:
     """Deals rows into splits at random: by `shares[0]` before the first of `cuts`, and so on."""
@@ -43,14 +49,17 @@ class SplitRule:
     negative_rate: float
 
     def assign(self, rows: NDArray[np.int64], labels: NDArray, seconds: NDArray[np.int64] | None) -> NDArray:
-        """Each row's index in SPLITS, or DROPPED."""
         periods = 0 if seconds is None else np.searchsorted(self.cuts, seconds, side="right")
         bounds = np.cumsum(self.shares, axis=1)[periods, :-1]
         splits = (_uniform(rows, self.seed, _SPLIT_STREAM)[:, None] >= bounds).sum(axis=1)
-        if self.negative_rate < 1:
-            is_spare = _uniform(rows, self.seed, _SAMPLING_STREAM) >= self.negative_rate
-            splits[is_spare & (splits == 0) & (labels == 0)] = DROPPED
+        return thinned(splits, rows, labels, self.seed, self.negative_rate)
+
+
+def thinned(splits: NDArray, rows: NDArray[np.int64], labels: NDArray, seed: int, negative_rate: float) -> NDArray:
+    if negative_rate == 1:
         return splits
+    is_spare = _uniform(rows, seed, _SAMPLING_STREAM) >= negative_rate
+    return np.where(is_spare & (splits == 0) & (labels == 0), DROPPED, splits)
 
 
 def cut_by_time(times: NDArray[np.int64], counts: NDArray, shares: Shares) -> tuple[list[Shares], list[int]] | None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pipeline.data.cells import Cells
 from pipeline.data.raw.parts import Span, path_of_row
 from pipeline.data.raw.sources import Sources
-from pipeline.data.splits import DROPPED, HELD_OUT, SPLITS, SplitRule, cut_by_time, only
+from pipeline.data.splits import DROPPED, EXCLUDED, HELD_OUT, SPLITS, Rule, SplitRule, cut_by_time, only
 from pipeline.data.staging import StagedBlock
 from pipeline.data.times import describe_time
 from pipeline.errors import CellError, UserError
@@ -88,7 +88,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class SplitCounts:
-    # [split or DROPPED, label]
+    # [split, DROPPED or EXCLUDED; label]
     rows: NDArray[np.int64]
     weights: NDArray[np.float64]
     # [split, first and last]
@@ -100,7 +100,7 @@ class SplitCounts:
 
     @classmethod
     def zero(cls) -> "SplitCounts":
-        return cls(np.zeros((DROPPED + 1, 2), np.int64), np.zeros((DROPPED + 1, 2)), np.full((DROPPED, 2), np.nan))
+        return cls(np.zeros((EXCLUDED + 1, 2), np.int64), np.zeros((EXCLUDED + 1, 2)), np.full((DROPPED, 2), np.nan))
 
     def mean_weights(self) -> NDArray[np.float64]:
         return self.weights.sum(axis=1) / self.rows.sum(axis=1).clip(min=1)
@@ -135,7 +135,7 @@ class SplitCounts:
         return splits
 
 
-def assign_splits(block: StagedBlock, rule: SplitRule, data: DataSettings) -> SplitCounts:
+def assign_splits(block: StagedBlock, rule: Rule, data: DataSettings) -> SplitCounts:
     """Stores each row's split beside the block."""
     targets = Targets.read({name: block.cells(name) for name in data.targets.values()}, data)
     labels = targets.labels.clip(min=0)

@@ -40,8 +40,9 @@ MAX_TEMP_FOLDER_LENGTH = 24
 class Cluster:
     """Connects on first use, so that a job with nothing left to do never starts Ray."""
 
-    def __init__(self, settings: ClusterSettings, logs: UPath) -> None:
-        self._settings, self._logs = settings, logs
+    def __init__(self, settings: ClusterSettings, logs: UPath, setting: str = "run.dir") -> None:
+        """`logs` lies in the folder that `setting` names."""
+        self._logs, self._setting = logs, setting
         self._resources = ExitStack()
         # A Ray job finds its cluster in RAY_ADDRESS.
         self._address = settings.address or os.environ.get("RAY_ADDRESS") or None
@@ -57,6 +58,10 @@ class Cluster:
         self._resources.enter_context(_output_to(self._logs / "ray.log"))
         self._resources.enter_context(embedded_ray() if self.is_embedded else _joined_ray(self._address))
         self._is_connected = True
+        if not self.is_embedded:
+            from pipeline.stages.nodes import require_shared
+
+            require_shared(self._logs, self._setting)
 
 
 @contextmanager
@@ -123,7 +128,9 @@ def _output_to(log: UPath) -> Iterator[None]:
             with redirect_stdout(sys.stderr):
                 yield
         finally:
-            sys.stderr.flush()
+            # The log may be on a disk that is full, which must not hide the error that says so.
+            with suppress(OSError):
+                sys.stderr.flush()
             os.dup2(terminal, 2)
             os.close(terminal)
             if log.protocol:

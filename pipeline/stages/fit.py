@@ -3,22 +3,29 @@
 Modules that use Ray are imported once it is connected, since Ray reads its settings on import.
 """
 
+from contextlib import ExitStack, nullcontext
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import torch
+from upath import UPath
 
 from pipeline.data.raw.sources import Sources
 from pipeline.data.splits import SPLITS
 from pipeline.errors import UserError
 from pipeline.models.products import wants_bf16
 from pipeline.settings import FitSettings
-from pipeline.stages import summary
+from pipeline.stages import summary, tracking
 from pipeline.stages.cluster import Cluster
 from pipeline.stages.combine import combine, trained_towers
+from pipeline.stages.lock import locked
 from pipeline.stages.placement import require_gpus
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal, shown
 from pipeline.storage import fingerprint, locate, scratch_folder, write_json
+
+if TYPE_CHECKING:
+    from pipeline.stages.prepare import Examined
 
 # With these values they are no part of a fingerprint, so that a run from before they existed still resumes.
 NEUTRAL_SETTINGS = {
@@ -35,9 +42,12 @@ class Fit:
         folder = settings.run.dir or f"runs/{self._planned()['combiner'][:10]}"
         self.run = Run(locate(folder), settings.run.overwrite)
         self.cluster = Cluster(settings.cluster, self.run.folder / "logs")
+        self._lock: ExitStack | None = None
+        tracking.require_mlflow(settings.mlflow)
 
     def close(self) -> None:
-        self.cluster.close()
+        with self._lock or nullcontext():
+            self.cluster.close()
 
     def fit(self) -> None:
         self.run.protect_model(self._planned())
@@ -52,25 +62,30 @@ class Fit:
         self.evaluate()
 
     def prepare(self) -> None:
-        data, stage, planned = self.settings.data, self.run.prepared, self._data_fingerprint
-        if self._sources is None:
+        stage, planned = self.run.prepared, self._data_fingerprint
+        is_synthetic = self.settings.data.is_synthetic
+        if is_synthetic:
             self.terminal.say("This is the built-in SYNTHETIC click log; data.train and data.label choose your own.")
         if not stage.is_done(planned):
             self._protect_prepared_files()
             self.run.protect_model({"data": planned})
-            self.run.claim()
+            self.claim()
             self.terminal.say(f"Preparing the data in {shown(self.run.folder)} ...")
             self.cluster.connect()
-            from pipeline.stages.prepare import examine, write_synthetic
-
-            if self._sources is None:
-                data = write_synthetic(self.run.synthetic, data, planned)
             with scratch_folder(self.run.folder / ".prepare.partial") as scratch:
-                examined = examine(self._sources or Sources.find(data), data, scratch)
+                examined = self._examine(scratch)
                 self._begin({"data": planned})
                 stage.start_afresh(planned)
-                stage.finish(**examined.write(stage.folder), is_synthetic=self._sources is None)
+                stage.finish(**examined.write(stage.folder), is_synthetic=is_synthetic)
         summary.show_data(self.terminal, self.run.finished(stage, "prepare"))
+
+    def _examine(self, scratch: UPath) -> "Examined":
+        from pipeline.stages.prepare import examine, write_synthetic
+
+        data = self.settings.data
+        if data.is_synthetic:
+            data = write_synthetic(self.run.synthetic, data, self._data_fingerprint)
+        return examine(self._sources or Sources.find(data), data, scratch)
 
     def train(self) -> None:
         planned = self._tower_fingerprints(self.run.finished(self.run.prepared, "prepare")["fingerprint"])
@@ -111,17 +126,28 @@ class Fit:
         manifest = self.run.model_manifest()
         assert manifest is not None
         write_json(self.run.metrics, manifest["metrics"])
+        self._report(manifest)
+
+    def _report(self, manifest: dict[str, Any]) -> None:
         summary.show_results(self.terminal, self.run, manifest["metrics"])
+        tracking.log_to_mlflow(self.settings, self.run, manifest, self.terminal, {})
 
     def _begin(self, planned: dict[str, str]) -> None:
         self.run.protect_model(planned)
-        self.run.claim()
+        self.claim()
         self.run.save_config(self.job, self.settings)
+
+    def claim(self) -> None:
+        """From here to `close`, no other job writes in the run folder."""
+        if self._lock is None:
+            self.run.claim()
+            self._lock = ExitStack()
+            self._lock.enter_context(locked(self.run.folder))
 
     def _protect_prepared_files(self) -> None:
         """The built-in log is what a command gets by leaving its data out, which may be an oversight."""
         prepared = self.run.prepared.manifest()
-        if prepared and not prepared["is_synthetic"] and self._sources is None:
+        if prepared and not prepared["is_synthetic"] and self.settings.data.is_synthetic:
             raise UserError(
                 f"{self.run.folder} was prepared from files, and this command names none, which means the "
                 "built-in log. Repeat the data settings, or choose another run.dir."
@@ -139,10 +165,7 @@ class Fit:
 
     @cached_property
     def _data_fingerprint(self) -> str:
-        # The files stand for their locations, which can be spelled in many ways, and for their columns' names.
-        given = self.settings.data.model_dump(exclude={"root", "layouts", *SPLITS, "columns", "paper_neurons"})
-        settings = {key: value for key, value in given.items() if (key, value) not in NEUTRAL_SETTINGS.items()}
-        return fingerprint(settings, self._sources and self._sources.versions())
+        return fingerprint(data_settings(self.settings), self._sources and self._sources.versions())
 
     def _tower_fingerprints(self, data: str) -> dict[str, str]:
         shared = data, self.settings.train.model_dump(), self.settings.seed
@@ -150,6 +173,12 @@ class Fit:
 
     def _planned(self) -> dict[str, str]:
         return _made_from(self._data_fingerprint, self._tower_fingerprints(self._data_fingerprint))
+
+
+def data_settings(settings: FitSettings) -> dict[str, Any]:
+    """Those that a fingerprint holds. The files stand for their locations, and for their columns' names."""
+    given = settings.data.model_dump(exclude={"root", "layouts", *SPLITS, "columns", "paper_neurons"})
+    return {key: value for key, value in given.items() if (key, value) not in NEUTRAL_SETTINGS.items()}
 
 
 def _by_part(towers: dict[str, str]) -> dict[str, str]:

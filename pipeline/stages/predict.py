@@ -2,7 +2,7 @@
 
 import re
 from contextlib import closing
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,8 @@ from pipeline.data.raw.parts import Part, blaming_cells, read_blocks, split_into
 from pipeline.data.raw.sources import file_version
 from pipeline.errors import UserError
 from pipeline.exported import MANIFEST as MODEL_MANIFEST
-from pipeline.exported import Model, read_manifest
+from pipeline.exported import cached_model, read_manifest
+from pipeline.registry import model_folder
 from pipeline.settings import PredictSettings
 from pipeline.stages.cluster import Cluster
 from pipeline.stages.stage import MANIFEST, STARTED, Stage
@@ -36,7 +37,7 @@ def predict(settings: PredictSettings) -> None:
 
 
 def _predict(settings: PredictSettings) -> None:
-    model, output = locate(settings.model), Stage(locate(settings.output))
+    model, output = model_folder(settings.model), Stage(locate(settings.output))
     manifest, keep = read_manifest(model), list(dict.fromkeys(settings.keep))
     if PROBABILITY in keep:
         raise UserError(f"keep cannot hold {PROBABILITY!r}, which is the name of the scores' column.")
@@ -53,7 +54,7 @@ def _predict(settings: PredictSettings) -> None:
         # Staged, so that bad input leaves earlier scores as they were.
         staging = output.folder / STAGING
         remove(staging)
-        with closing(Cluster(settings.cluster, output.folder / LOGS)) as cluster:
+        with closing(Cluster(settings.cluster, output.folder / LOGS, "output")) as cluster:
             cluster.connect()
             from pipeline.data import tasks
 
@@ -88,7 +89,7 @@ def _text_format(settings: PredictSettings, trained: TextFormat) -> TextFormat:
 
 
 def _score(part: Part, model: UPath, version: str, kept: pa.Schema, folder: UPath) -> int:
-    loaded, rows = _load(model, version), 0
+    loaded, rows = cached_model(model, version), 0
     names = list(dict.fromkeys([*loaded.columns, *kept.names]))
     for number, block in enumerate(read_blocks(part, names, keep_blank=True)):
         with blaming_cells(block.spans):
@@ -103,9 +104,3 @@ def _write_scores(folder: UPath, file: int, start: int, block: int, kept: pa.Tab
     scores = pa.table([*kept.columns, probabilities], [*kept.column_names, PROBABILITY])
     # In name order, the files follow the input's rows.
     write_parquet(folder / f"{SCORES}{file:08x}-{start:012x}-{block:06x}.parquet", scores)
-
-
-@lru_cache(maxsize=1)
-def _load(model: UPath, version: str) -> Model:
-    """Once per process, for as long as `version` says that the folder is unchanged."""
-    return Model(model)

@@ -1,6 +1,8 @@
 """Raw files to encoders and shuffled, sharded Parquet."""
 
+import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from itertools import chain
 from typing import Any
@@ -9,12 +11,14 @@ import numpy as np
 from upath import UPath
 
 from pipeline.data import passes, shuffle, synthetic, tasks
+from pipeline.data.cells import CellFormat
 from pipeline.data.encoder import Encoder
 from pipeline.data.raw.libsvm import VALUE
+from pipeline.data.raw.parts import Part
 from pipeline.data.raw.sources import Sources
 from pipeline.data.schema import SET_ASIDE, Verdict
 from pipeline.data.shards import Shard
-from pipeline.data.splits import SPLITS
+from pipeline.data.splits import SPLITS, Rule
 from pipeline.data.staging import StagedBlock, numbered
 from pipeline.data.targets import SplitCounts, Survey
 from pipeline.errors import UserError
@@ -50,6 +54,8 @@ class Examined:
     counts: SplitCounts
     verdicts: dict[str, Verdict]
     encoder: Encoder
+    # More for the manifest.
+    about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def write(self, folder: UPath) -> dict[str, Any]:
         """Returns what the stage's manifest records."""
@@ -68,6 +74,7 @@ class Examined:
         shards["train"] = list(tasks.results(dealt, passes.gather, data.seed, folder))
         remove(folder / passes.SPILLS)
         return {
+            **self.about,
             "schema": [(name, verdict.kind, verdict.description) for name, verdict in self.verdicts.items()],
             "leaks": [name for name, verdict in self.verdicts.items() if verdict.gives_label_away],
             "splits": self.counts.describe(),
@@ -83,21 +90,37 @@ class Examined:
 
 def examine(sources: Sources, data: DataSettings, scratch: UPath) -> Examined:
     """Writes to `scratch` alone, so that a refusal leaves earlier results as they were."""
-    form, staged, survey = sources.cell_format(data), list[StagedBlock](), Survey()
-    for blocks, seen in tasks.results(sources.parts(), passes.stage, list(sources.features), form, data, scratch):
+    blocks, survey = stage_parts(sources.parts(), list(sources.features), sources.cell_format(data), data, scratch)
+    counts = split_rows(blocks, survey.rules(sources, data), sources, data)
+    return Examined(data, scratch, blocks, counts, *fit_fields(blocks, sources, data))
+
+
+def stage_parts(
+    parts: list[tuple[str, Part]], columns: list[str], form: CellFormat, data: DataSettings, scratch: UPath
+) -> tuple[list[StagedBlock], Survey]:
+    staged, survey = list[StagedBlock](), Survey()
+    for blocks, seen in tasks.results(parts, passes.stage, columns, form, data, scratch):
         staged += blocks
         survey.merge(seen, data)
-    staged = numbered(staged)
-    counts = sum(tasks.results(staged, passes.split, survey.rules(sources, data), data), SplitCounts.zero())
-    counts.check(sources, data)
+    return numbered(staged), survey
 
-    fitted = tasks.results(list(sources.features.items()), passes.fit, staged, data)
+
+def split_rows(
+    blocks: list[StagedBlock], rules: Mapping[str, Rule], sources: Sources, data: DataSettings
+) -> SplitCounts:
+    counts = sum(tasks.results(blocks, passes.split, rules, data), SplitCounts.zero())
+    counts.check(sources, data)
+    return counts
+
+
+def fit_fields(blocks: list[StagedBlock], sources: Sources, data: DataSettings) -> tuple[dict[str, Verdict], Encoder]:
+    fitted = tasks.results(list(sources.features.items()), passes.fit, blocks, data)
     verdicts = _worth_showing(dict(zip(sources.features, fitted, strict=True)), sources.set_aside)
     fields = [field for verdict in verdicts.values() for field in verdict.fields]
     if not fields:
         reasons = "; ".join(f"{name!r}: {verdict.description}" for name, verdict in list(verdicts.items())[:20])
         raise UserError(f"No column is left to learn from. {reasons}".strip())
-    return Examined(data, scratch, staged, counts, verdicts, Encoder.arranged(fields, form))
+    return verdicts, Encoder.arranged(fields, sources.cell_format(data))
 
 
 def _worth_showing(verdicts: dict[str, Verdict], set_aside: dict[str, str]) -> dict[str, Verdict]:

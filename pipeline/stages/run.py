@@ -1,5 +1,6 @@
 """The run folder: where each stage keeps its results, and what guards a finished model."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -44,6 +45,10 @@ class Run:
         return self.folder / "model"
 
     @property
+    def tensorboard(self) -> UPath:
+        return self.folder / "tensorboard"
+
+    @property
     def metrics(self) -> UPath:
         return self.folder / "metrics.json"
 
@@ -54,7 +59,7 @@ class Run:
             for name in OWNED:
                 if (self.folder / name).exists():
                     raise UserError(f"run.dir holds {self.folder / name}, which afnplus did not write.")
-            write_json(self.folder / MARKER, {})
+            write_json(self.folder / MARKER, {"started": time.time()})
         except OSError as error:
             raise UserError(f"Cannot write to run.dir={self.folder}: {error}") from error
 

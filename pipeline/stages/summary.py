@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pipeline.gate import Comparison
 from pipeline.settings import ENSEMBLE
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal, shown
@@ -16,6 +17,8 @@ def show_data(terminal: Terminal, prepared: dict[str, Any]) -> None:
         if counts.get("dropped"):
             line += f"  after data.negative_rate left out {counts['dropped']:,} non-clicks"
         terminal.say(line)
+    for day, bad in prepared.get("days", {}).get("bad", {}).items():
+        terminal.say(f"WARNING: {day} is left out: {bad['reason'].rstrip('.')}.")
     show_leaks(terminal, prepared)
     terminal.say()
 
@@ -33,7 +36,7 @@ def show_combiner(terminal: Terminal, combiner: dict[str, Any]) -> None:
     terminal.say(f"ensemble logit = {terms.removeprefix('+')} {combiner['bias']:+.3f}")
 
 
-def show_results(terminal: Terminal, run: Run, metrics: dict[str, Any]) -> None:
+def show_metrics(terminal: Terminal, run: Run, metrics: dict[str, Any]) -> None:
     columns = {
         "valid AUC": ("valid", "auc"),
         "test AUC": ("test", "auc"),
@@ -48,6 +51,18 @@ def show_results(terminal: Terminal, run: Run, metrics: dict[str, Any]) -> None:
     ]
     terminal.table(("", *columns), rows)
     show_leaks(terminal, run.prepared.manifest() or {})
+
+
+def show_results(terminal: Terminal, run: Run, metrics: dict[str, Any]) -> None:
+    show_metrics(terminal, run, metrics)
     terminal.say(f"model    {shown(run.model)}")
     terminal.say(f"metrics  {shown(run.metrics)}")
     terminal.say(f"logs     {shown(run.folder / 'logs')}")
+
+
+def show_gate(terminal: Terminal, comparisons: list[Comparison]) -> None:
+    rows = [
+        [one.metric, *(f"{value:.4f}" for value in (one.candidate, one.live, one.worse_by, one.allowed))]
+        for one in comparisons
+    ]
+    terminal.table(("on the test rows", "candidate", "live", "worse by", "allowed"), rows)

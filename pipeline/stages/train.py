@@ -3,7 +3,7 @@
 import threading
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray._private.state import available_resources_per_node
-from ray.train import RunConfig, ScalingConfig
+from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer, DatasetsCallback, PlacementGroupCleanerCallback
 
 from pipeline.errors import unwrapping_user_errors
@@ -19,6 +19,7 @@ from pipeline.settings import FitSettings
 from pipeline.stages.placement import place
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal
+from pipeline.stages.tracking import write_events
 from pipeline.stages.worker import TowerJob, WorkerBackend, run_worker
 from pipeline.storage import remove
 from pipeline.training.progress import Progress
@@ -41,7 +42,7 @@ class LeanTrainer(DataParallelTrainer):
 
 
 def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str], terminal: Terminal) -> None:
-    """Trains the towers named in `fingerprints`, each from its last epoch if it has begun."""
+    """Trains the towers named in `fingerprints`, each from its newest checkpoint if it has begun."""
     prepared = run.finished(run.prepared, "prepare")
     placement = place(settings.cluster, len(fingerprints), _nodes())
     scaling = ScalingConfig(
@@ -57,11 +58,10 @@ def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str
             stage.start_afresh(fingerprints[name])
         recipe = Recipe.of(settings, name, prepared)
         threads = max(placement.cpus_per_worker, 1)
-        return _in_background(
-            TowerJob(recipe, run.prepared.folder, stage.folder, threads, settings.cluster.gpus), scaling
-        )
+        job = TowerJob(recipe, run.prepared.folder, stage.folder, threads, settings.cluster.gpus)
+        return _in_background(partial(_fit_through_failures, job, scaling, settings.cluster.restarts, terminal))
 
-    waiting, running = list(fingerprints), dict[Future[None], str]()
+    waiting, running, logged = list(fingerprints), dict[Future[None], str](), dict[str, int]()
     with terminal.progress():
         while waiting or running:
             while waiting and len(running) < placement.towers_at_once:
@@ -72,6 +72,9 @@ def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str
                 stage = run.tower(name)
                 stage.folder.fs.invalidate_cache()
                 progress = Progress.read(stage.folder)
+                if len(progress.finished) > logged.get(name, 0):
+                    write_events(run.tensorboard / name, progress.finished)
+                    logged[name] = len(progress.finished)
                 if future in finished:
                     future.result()
                     del running[future]
@@ -90,19 +93,29 @@ def _nodes() -> list[dict[str, float]]:
     return [{**total, "CPU": free.get(node, {}).get("CPU", 0)} for node, total in totals.items()]
 
 
-def _in_background(job: TowerJob, scaling: ScalingConfig) -> Future[None]:
+def _in_background(work: Callable[[], None]) -> Future[None]:
     """On a daemon thread, which Ctrl-C need not wait for."""
     future: Future[None] = Future()
 
     def fit() -> None:
         try:
-            _fit(job, scaling)
+            work()
             future.set_result(None)
         except BaseException as error:
             future.set_exception(error)
 
     threading.Thread(target=fit, daemon=True).start()
     return future
+
+
+def _fit_through_failures(job: TowerJob, scaling: ScalingConfig, restarts: int, terminal: Terminal) -> None:
+    """Ray Train's own restarts would also repeat a mistake of the user's."""
+    for restart in range(1, restarts + 1):
+        try:
+            return _fit(job, scaling)
+        except WorkerGroupError:
+            terminal.say(f"{job.folder.name} lost a worker, and goes on from its checkpoint ({restart} of {restarts}).")
+    return _fit(job, scaling)
 
 
 def _fit(job: TowerJob, scaling: ScalingConfig) -> None:

@@ -29,17 +29,17 @@ class WeightAverage:
             for chunk in tensor.detach().split(max(CHUNK_ELEMENTS // tensor[0].numel(), 1))
         ]
         self._average = [chunk.to("cpu", copy=True) for chunk in self._live]
-        self._step = step
+        self.step = step
 
     def after_step(self, step: int, needed_at: int) -> None:
-        if step == needed_at or step - self._step >= needed_at // UPDATES_PER_RUN:
+        if step == needed_at or step - self.step >= needed_at // UPDATES_PER_RUN:
             self._update(step)
 
     def _update(self, step: int) -> None:
         self._settle()
         for average, live in zip(self._average, self._live, strict=True):
-            average.lerp_(live.cpu(), 1 - (self._step / step) ** POWER)
-        self._step = step
+            average.lerp_(live.cpu(), 1 - (self.step / step) ** POWER)
+        self.step = step
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:

@@ -43,6 +43,12 @@ def load(state: dict[str, Any], folder: UPath) -> None:
         )
 
 
+def shapes(folder: UPath) -> dict[str, torch.Size]:
+    """Of each tensor, by its keys joined with dots."""
+    entries = FsspecReader(str(folder), **folder.storage_options).read_metadata().state_dict_metadata
+    return {key: entry.size for key, entry in entries.items() if isinstance(entry, dcp.TensorStorageMetadata)}
+
+
 def read_tower(folder: UPath, tower: Tower) -> None:
     load({"tower": tower.state_dict()}, folder)
 

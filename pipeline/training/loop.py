@@ -4,7 +4,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import pairwise
 
@@ -12,20 +11,21 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
+from torch import Tensor
 from upath import UPath
 
 from pipeline.data.logits import write_logits
 from pipeline.data.rows import Rows
 from pipeline.data.shards import Piece, even_bounds, scoring_rounds, training_pieces
 from pipeline.data.splits import HELD_OUT
-from pipeline.errors import UserError
 from pipeline.metrics import Metrics
 from pipeline.training import checkpoints
-from pipeline.training.averaging import WeightAverage
 from pipeline.training.batches import RowStream
 from pipeline.training.engine import Engine
+from pipeline.training.position import Position
 from pipeline.training.progress import Epoch, Progress
 from pipeline.training.recipe import Recipe
+from pipeline.training.recovery import Recovery, require_finite
 from pipeline.training.sharding import gathered
 
 # Streams the rows of the given pieces, in order.
@@ -35,6 +35,8 @@ SCORING_ROWS = 2048
 # Each worker's last training rows, from which BatchNorm's statistics are estimated.
 STATISTICS_ROWS = 8192
 REPORT_SECONDS = 2.0
+# Workers compare losses and clocks this often. On a GPU, no other step waits for its result.
+MEETING_STEPS = 16
 
 
 class TowerLoop:
@@ -43,9 +45,11 @@ class TowerLoop:
         self.rank, self.workers = dist.get_rank(), dist.get_world_size()
         self.engine = Engine(recipe, device)
         self.progress = Progress.read(folder)
+        self.recovery = Recovery(self.engine, recipe, self.progress)
+        self._saved_at = time.perf_counter()
 
     def run(self) -> None:
-        """Trains on from the last finished epoch, then scores the held-out rows with the best one."""
+        """Trains on from the newest checkpoint, then scores the held-out rows with the best one."""
         self._train()
         checkpoints.load(self.engine.weights(), self.progress.weights(self.progress.best.number))
         stream = self._stream([piece for split in HELD_OUT for piece in self._scoring_pieces(split)])
@@ -55,66 +59,70 @@ class TowerLoop:
 
     def _train(self) -> None:
         settings, progress = self.recipe.train, self.progress
-        epochs = range(len(progress.finished) + 1, settings.epochs + 1)
-        average = self._resume()
+        starts = list(map(self._start_of, range(len(progress.finished) + 1, settings.epochs + 1)))
         # One stream for all epochs, so that reading runs ahead across their ends.
         stream = self._stream(
-            [piece for epoch in epochs for piece in self._training_pieces(epoch) + self._scoring_pieces("valid")]
+            [piece for start in starts for piece in self._training_pieces(start) + self._scoring_pieces("valid")]
         )
-        for number in epochs:
+        for start in starts:
             if progress.has_stalled(settings.patience):
                 break
-            epoch, recent = self._train_epoch(number, stream, average)
-            with average.swapped_in() if average else nullcontext():
+            epoch, recent = self._train_epoch(start, stream)
+            with self.recovery.averaged():
                 self._estimate_statistics(recent)
                 epoch = replace(epoch, valid=self._validate(stream))
-                checkpoints.save(self.engine.weights(), progress.weights(number))
-            checkpoints.save(self.engine.state(), progress.state(number))
-            progress.finished.append(epoch)
-            if self.rank == 0:
-                progress.running = None
-                progress.write()
-                progress.prune()
-            dist.barrier()
+                self.recovery.save_weights(epoch.number)
+            self.recovery.finish_epoch(epoch)
+            self._saved_at = time.perf_counter()
 
-    def _resume(self) -> WeightAverage | None:
-        last = len(self.progress.finished)
-        if last:
-            checkpoints.load(self.engine.weights(), self.progress.weights(last))
-        average = None
-        if self.recipe.train.average_weights:
-            average = WeightAverage(self.engine.local_weights(), last * self.recipe.steps, self.engine.empty_caches)
-        if last:
-            checkpoints.load(self.engine.state(), self.progress.state(last))
-        return average
+    def _start_of(self, epoch: int) -> Position:
+        saved = self.progress.position
+        if saved and saved.epoch == epoch:
+            return saved.for_workers(self.workers)
+        return Position(epoch, self.recipe.steps, [(0, self.recipe.rows)], self.workers)
 
-    def _train_epoch(self, number: int, stream: RowStream, average: WeightAverage | None) -> tuple[Epoch, Rows]:
-        recipe = self.recipe
+    def _train_epoch(self, start: Position, stream: RowStream) -> tuple[Epoch, Rows]:
+        recipe, average, size = self.recipe, self.recovery.average, start.largest_batch
         # Dropout's draws depend on the epoch alone, so a resumed run repeats an unbroken one.
-        torch.manual_seed(np.random.SeedSequence([recipe.seed, number, self.rank]).generate_state(1).item())
-        bounds = even_bounds(sum(map(len, self._training_pieces(number))), recipe.steps)
-        size = math.ceil(recipe.rows / self.workers / recipe.steps)
-        recent: deque[Rows] = deque(maxlen=math.ceil(STATISTICS_ROWS / size))
+        torch.manual_seed(np.random.SeedSequence([recipe.seed, start.epoch, self.rank]).generate_state(1).item())
+        self.recovery.restore_draws()
+        kept = math.ceil(STATISTICS_ROWS / size)
+        recent: deque[Rows] = deque(maxlen=kept)
 
         def batches() -> Iterator[Rows]:
-            for start, stop in pairwise(bounds):
-                recent.append(stream.take(stop - start))
+            for rows in start.batch_sizes(self.rank):
+                recent.append(stream.take(rows))
                 yield recent[-1]
 
-        total = torch.zeros((), dtype=torch.float64, device=self.engine.device)
+        mine = torch.zeros((), dtype=torch.float64, device=self.engine.device)
         started = reported = time.perf_counter()
-        for step, logloss in enumerate(self.engine.train(batches(), size), 1):
-            total += logloss
+        for step, logloss in enumerate(self.engine.train(batches(), size), start.step + 1):
+            mine += logloss
             if average:
-                average.after_step((number - 1) * recipe.steps + step, number * recipe.steps)
+                average.after_step((start.epoch - 1) * recipe.steps + step, start.epoch * recipe.steps)
+            if step % MEETING_STEPS and step < recipe.steps:
+                continue
+            loss, is_due = self._meet(mine)
+            rows = recipe.rows * step // recipe.steps
+            rate = recipe.rows * (step - start.step) / recipe.steps / (time.perf_counter() - started)
+            epoch = Epoch(start.epoch, rows, rate, (start.loss + loss) / max(rows, 1), time=time.time())
+            # Not among the last rows, which BatchNorm's statistics need at hand.
+            if is_due and step <= recipe.steps - kept:
+                self.recovery.save_position(replace(start, step=step, loss=start.loss + loss))
+                self._saved_at = time.perf_counter()
             if self.rank == 0 and time.perf_counter() - reported > REPORT_SECONDS:
-                rows = recipe.rows * step // recipe.steps
-                self.progress.running = _epoch(number, rows, started, total.item() / max(bounds[step], 1))
+                self.progress.running, reported = epoch, time.perf_counter()
                 self.progress.write()
-                reported = time.perf_counter()
-        dist.all_reduce(total)
-        epoch = _epoch(number, recipe.rows, started, total.item() / recipe.rows)
         return epoch, Rows.concatenate([rows for rows in recent if len(rows)] or [recent[0]])
+
+    def _meet(self, loss: Tensor) -> tuple[float, bool]:
+        """The sum of the workers' losses, and whether any of them finds a checkpoint due."""
+        is_due = time.perf_counter() - self._saved_at >= self.recipe.checkpoint_seconds
+        shared = torch.stack([loss, loss.new_tensor(is_due)])
+        dist.all_reduce(shared)
+        total, votes = shared.tolist()
+        require_finite(total)
+        return total, votes > 0
 
     def _estimate_statistics(self, recent: Rows) -> None:
         sample = recent[-STATISTICS_ROWS:]
@@ -130,7 +138,7 @@ class TowerLoop:
             mine.add(logits, rows.label, rows.weights)
         for metrics in gathered(mine):
             merged.merge(metrics)
-        _require_finite(merged.loss)
+        require_finite(merged.loss)
         return merged.result()
 
     def _score(self, split: str, stream: RowStream) -> Iterator[tuple[Piece, Rows, NDArray]]:
@@ -142,8 +150,8 @@ class TowerLoop:
             if piece:
                 yield piece, rows, logits.cpu().numpy()
 
-    def _training_pieces(self, epoch: int) -> list[Piece]:
-        return training_pieces(self.recipe.shards["train"], self.recipe.seed, epoch, self.rank, self.workers)
+    def _training_pieces(self, start: Position) -> list[Piece]:
+        return training_pieces(self.recipe.shards["train"], self.recipe.seed, start.epoch, start.remaining(self.rank))
 
     def _scoring_pieces(self, split: str) -> list[Piece]:
         rounds = scoring_rounds(split, self.recipe.shards[split], self.rank, self.workers)
@@ -151,13 +159,3 @@ class TowerLoop:
 
     def _stream(self, pieces: Sequence[Piece]) -> RowStream:
         return RowStream(self.source(pieces), Rows.empty(self.recipe.single_fields, self.recipe.list_fields))
-
-
-def _epoch(number: int, rows: int, started: float, loss: float) -> Epoch:
-    _require_finite(loss)
-    return Epoch(number, rows, rows / (time.perf_counter() - started), loss)
-
-
-def _require_finite(loss: float) -> None:
-    if not math.isfinite(loss):
-        raise UserError("The loss is no longer finite. Lower train.learning_rate or train.table_learning_rate.")

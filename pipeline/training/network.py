@@ -71,7 +71,7 @@ class Head(nn.Module):
         self.estimates_statistics = False
         # Gradients are averaged over workers, so one divisor for all gives every row the same weight.
         self.rows_per_batch = recipe.rows / recipe.steps / workers
-        self.penalty_scale = recipe.table_l2 / 2 * recipe.rows
+        self.penalty_scale = recipe.table_l2 / 2 * recipe.counted_rows
         self.list_fields, self.logit_offset = recipe.list_fields, recipe.logit_offset
         self._field_order: Tensor | None = None
 
@@ -98,7 +98,11 @@ class Head(nn.Module):
             return (logits + self.logit_offset,) * 2
         logloss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights, reduction="sum")
         penalty = self.penalty_scale * sum(_penalty(*pair) for pair in looked_up)
-        return (logloss + penalty) / self.rows_per_batch, logloss.detach()
+        is_finite = (logloss + penalty).isfinite()
+        for rows, _ in looked_up:
+            # The tables change during the backward pass, long before the loop can learn of a bad loss and stop.
+            rows.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0).mul_(is_finite))
+        return (logloss + penalty) / self.rows_per_batch, logloss.detach().where(is_finite, torch.nan)
 
     def _by_field(self, pooled: KeyedTensor, rows: int) -> Tensor:
         """[rows, fields, dim], without padding. TorchRec orders the fields by where their shards live."""

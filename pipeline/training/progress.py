@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass, field
 from upath import UPath
 
 from pipeline.storage import check_format, read_json, remove, write_json
+from pipeline.training.position import Position
 
 # Of this record and of the checkpoints that it points to.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Smaller gains in validation AUC do not put off early stopping.
 MIN_GAIN = 1e-4
 
@@ -20,6 +21,8 @@ class Epoch:
     loss: float
     # None until the epoch is over.
     valid: dict[str, float] | None = None
+    # Seconds since 1970.
+    time: float = 0.0
 
     @property
     def auc(self) -> float:
@@ -32,6 +35,8 @@ class Progress:
     folder: UPath
     finished: list[Epoch] = field(default_factory=list)
     running: Epoch | None = None
+    # Of the newest checkpoint, if that is within an epoch.
+    position: Position | None = None
 
     @classmethod
     def read(cls, folder: UPath) -> "Progress":
@@ -41,13 +46,15 @@ class Progress:
         record = read_json(path)
         check_format(record, FORMAT_VERSION, path)
         running = record["running"] and Epoch(**record["running"])
-        return cls(folder, [Epoch(**epoch) for epoch in record["finished"]], running)
+        position = Position(**record["position"]) if record.get("position") else None
+        return cls(folder, [Epoch(**epoch) for epoch in record["finished"]], running, position)
 
     def write(self) -> None:
         record = {
             "format_version": FORMAT_VERSION,
             "finished": [asdict(epoch) for epoch in self.finished],
             "running": self.running and asdict(self.running),
+            "position": self.position and asdict(self.position),
         }
         write_json(self.folder / "progress.json", record)
 
@@ -55,21 +62,26 @@ class Progress:
     def best(self) -> Epoch:
         return max(self.finished, key=lambda epoch: epoch.auc)
 
+    @property
+    def newest(self) -> str:
+        """The name of the newest checkpoint; empty if there is none."""
+        return f"{self.position.epoch}-step-{self.position.step}" if self.position else str(len(self.finished) or "")
+
     def has_stalled(self, patience: int) -> bool:
         scores = [epoch.auc for epoch in self.finished]
         return len(scores) > patience and max(scores[-patience:]) < max(scores[:-patience]) + MIN_GAIN
 
-    def weights(self, epoch: int) -> UPath:
+    def weights(self, name: int | str) -> UPath:
         """The checkpoint of what was validated."""
-        return self.folder / "checkpoints" / f"weights-{epoch}"
+        return self.folder / "checkpoints" / f"weights-{name}"
 
-    def state(self, epoch: int) -> UPath:
+    def state(self, name: int | str) -> UPath:
         """The checkpoint of what else it takes to go on: unaveraged weights and optimizer state."""
-        return self.folder / "checkpoints" / f"state-{epoch}"
+        return self.folder / "checkpoints" / f"state-{name}"
 
     def prune(self) -> None:
-        last = self.finished[-1].number
-        kept = {self.weights(self.best.number).name, self.weights(last).name, self.state(last).name}
+        kept = {self.weights(self.newest).name, self.state(self.newest).name}
+        kept |= {self.weights(self.best.number).name} if self.finished else set()
         for checkpoint in list((self.folder / "checkpoints").iterdir()):
             if checkpoint.name not in kept:
                 remove(checkpoint)

@@ -9,6 +9,17 @@ from pipeline.settings import FitSettings, TrainSettings
 
 
 @dataclass(frozen=True)
+class WarmStart:
+    # Folders of the stored tower, and the file of the table rows that new ids have taken over.
+    weights: str
+    optimizers: str
+    reused_rows: str
+    # What is left of the weight of its training rows, for the days that have passed; and of their number.
+    decay: float
+    rows: float
+
+
+@dataclass(frozen=True)
 class Recipe:
     tower: dict[str, Any]
     train: TrainSettings
@@ -22,14 +33,23 @@ class Recipe:
     items_per_row: float = 0.0
     # Corrects the logits of a tower that trained on a share of the non-clicks.
     logit_offset: float = 0.0
+    warm_start: WarmStart | None = None
+    checkpoint_seconds: float = math.inf
 
     @classmethod
     def of(cls, settings: FitSettings, tower: str, prepared: dict[str, Any]) -> "Recipe":
         """`prepared` is that stage's manifest."""
         shards = {split: [Shard(**shard) for shard in shards] for split, shards in prepared["shards"].items()}
         chosen = settings.towers[tower], settings.train, settings.seed, settings.cluster.sharding
-        optional = {key: prepared[key] for key in ("list_fields", "items_per_row", "logit_offset") if key in prepared}
-        return cls(*chosen, prepared["table_sizes"], shards, **optional)
+        optional: dict[str, Any] = {
+            key: prepared[key] for key in ("list_fields", "items_per_row", "logit_offset") if key in prepared
+        }
+        if base := prepared.get("warm_start"):
+            folders = f"{base['version']}/model/towers/{tower}", f"{base['version']}/optimizers/{tower}"
+            optional["warm_start"] = WarmStart(*folders, base["reused_rows"], base["decay"], base["rows"])
+        return cls(
+            *chosen, prepared["table_sizes"], shards, checkpoint_seconds=settings.run.checkpoint_seconds, **optional
+        )
 
     @property
     def single_fields(self) -> int:
@@ -38,6 +58,11 @@ class Recipe:
     @property
     def rows(self) -> int:
         return sum(shard.rows for shard in self.shards["train"])
+
+    @property
+    def counted_rows(self) -> float:
+        """The rows that the tables' counts come from, which after a warm start go back before this run."""
+        return self.rows + (self.warm_start.rows if self.warm_start else 0)
 
     @property
     def batch_size(self) -> int:
@@ -54,4 +79,4 @@ class Recipe:
         """By default 0.15 up to 200,000 rows; then it falls with the data, to about 0.00001 at 50 million."""
         if self.train.table_l2 is not None:
             return self.train.table_l2
-        return 0.15 * min(200_000 / self.rows, 1) ** 1.75
+        return 0.15 * min(200_000 / self.counted_rows, 1) ** 1.75

@@ -8,6 +8,7 @@ from pipeline.data import shuffle
 from pipeline.data.rows import Rows, pack_items, unpack_items
 from pipeline.data.shards import Piece, Shard, read_piece, scoring_rounds, training_pieces, write_shard
 from pipeline.storage import locate
+from pipeline.training.position import Position
 
 
 def numbered(start, stop, numeric=1):
@@ -45,10 +46,13 @@ def test_workers_take_each_row_once_in_equal_shares(workers):
     def taken(pieces):
         return [row for piece in pieces if piece for row in piece.cut(stored[piece.shard]).row.tolist()]
 
-    shares = [taken(training_pieces(shards, 0, 1, rank, workers)) for rank in range(workers)]
+    def share(epoch, rank):
+        return taken(training_pieces(shards, 0, epoch, Position(epoch, 3, [(0, 101)], workers).remaining(rank)))
+
+    shares = [share(1, rank) for rank in range(workers)]
     assert sorted(row for share in shares for row in share) == list(range(101))
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
-    assert shares != [taken(training_pieces(shards, 0, 2, rank, workers)) for rank in range(workers)]
+    assert shares != [share(2, rank) for rank in range(workers)]
 
     rounds = [list(scoring_rounds("valid", shards, rank, workers)) for rank in range(workers)]
     assert sorted(taken(piece for dealt in rounds for piece, _ in dealt)) == list(range(101))

@@ -54,6 +54,9 @@ def test_help_lists_the_jobs_and_imports_nothing_heavy():
         ("fit data=criteo data.root=.", "It should hold one of: train.txt;"),
         ("fit data.train=https://host/a.csv?sig=secret", "override data.train=https://host/a.csv?*** Write"),
         ("plan schema=criteo_terabyte cluster.gpus=true node.memory_gb=100", "do not fit cluster.workers=1"),
+        ("retrain registry=r data.train=logs data.label=y data.date=dt", "has no files for"),
+        ("models registry=r action=rollback", "is not a registry"),
+        ("fit @absent", "Cannot read the overrides in absent"),
         ("predict model=m", "input must be set"),
     ],
 )

@@ -11,6 +11,7 @@ from multiprocessing import get_context
 import numpy as np
 import torch
 import torch.distributed as dist
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 from pipeline.data.rows import Rows, pack_items
 from pipeline.data.shards import read_piece, write_shard
@@ -96,3 +97,8 @@ def make_recipe(tower, shards, *overrides):
 def run_loop(recipe, prepared, folder):
     TowerLoop(recipe, partial(map, partial(read_piece, prepared)), folder, CPU).run()
     dist.barrier()
+
+
+def whole_state(folder):
+    dcp_to_torch_save(folder, folder / "whole.pt")
+    return torch.load(folder / "whole.pt")

@@ -3,7 +3,6 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.distributed as dist
-from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pipeline.data.rows import unpack_items
@@ -13,7 +12,7 @@ from pipeline.training import checkpoints
 from pipeline.training.engine import Engine
 from pipeline.training.network import ADAGRAD_EPS
 from pipeline.training.sharding import local_shards
-from tests.training.harness import CPU, TABLE_SIZES, make_recipe, make_rows, with_lists
+from tests.training.harness import CPU, TABLE_SIZES, make_recipe, make_rows, whole_state, with_lists
 
 # Rows for each of two workers in each step: equal, unequal, one row and none.
 STEPS = [(16, 16), (16, 15), (16, 1), (0, 16), (16, 16)]
@@ -121,11 +120,6 @@ def save_state(recipe, folder, loaded_from=None):
     else:
         list(engine.train([batch(recipe, 0, dist.get_rank())], 16))
     checkpoints.save(engine.state(), folder)
-
-
-def whole_state(folder):
-    dcp_to_torch_save(folder, folder / "whole.pt")
-    return torch.load(folder / "whole.pt")
 
 
 @pytest.mark.parametrize("sharding", ["table_wise", "row_wise", "column_wise"])

@@ -1,7 +1,7 @@
 """Finding raw files, and reading what their names and headers say."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from upath import UPath
 from pipeline.data.raw import delimited, libsvm
 from pipeline.data.raw.listing import Listed, list_files
 from pipeline.errors import UserError, did_you_mean
+from pipeline.settings import DataSettings
 from pipeline.storage import locate, open_ranges
 
 MAX_COLUMNS = 5_000
@@ -39,6 +40,10 @@ class TextFormat:
     # Whether a .csv or .tsv suffix is tried before `delimiter`.
     trusts_suffix: bool = False
 
+    @classmethod
+    def of(cls, data: DataSettings) -> "TextFormat":
+        return cls(data.delimiter, data.columns, data.label, data.backslash_escapes)
+
 
 @dataclass(frozen=True)
 class RawFile:
@@ -61,7 +66,7 @@ class RawFile:
     @property
     def partitions(self) -> dict[str, str | None]:
         """Hive's columns: the `key=value` folders on the file's path. A column in the file comes first."""
-        pairs = (_partition(folder) for folder in self.path.parent.parts if "=" in folder)
+        pairs = (read_partition(folder) for folder in self.path.parent.parts if "=" in folder)
         return {key: value for key, value in pairs if key and key not in self.header}
 
     @property
@@ -89,7 +94,7 @@ class RawFile:
         )
 
 
-def _partition(folder: str) -> tuple[str, str | None]:
+def read_partition(folder: str) -> tuple[str, str | None]:
     key, value = map(unquote, folder.split("=", 1))
     return key, None if value == HIVE_NULL else value
 
@@ -102,10 +107,10 @@ def find_files(location: str, setting: str, text: TextFormat) -> list[RawFile]:
     return inspect_files(listed, text)
 
 
-def list_location(location: str, *below: str) -> dict[UPath, Listed]:
+def list_location(location: str, *below: str, is_wanted: Callable[[str], bool] = bool) -> dict[UPath, Listed]:
     root = locate(location).joinpath(*below)
     with blaming(root):
-        return list_files(root)
+        return list_files(root, is_wanted)
 
 
 def inspect_files(listed: dict[UPath, Listed], text: TextFormat) -> list[RawFile]:

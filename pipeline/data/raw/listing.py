@@ -5,7 +5,7 @@ fsspec's own `find` and `glob` pass over unreadable and linked folders without a
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -27,13 +27,13 @@ class Listed(NamedTuple):
     version: str
 
 
-def list_files(location: UPath) -> dict[UPath, Listed]:
-    """Each file once, in name order."""
+def list_files(location: UPath, is_wanted: Callable[[str], bool] = bool) -> dict[UPath, Listed]:
+    """Each file once, in name order. No folder is entered whose name is not wanted."""
     fs, root, pattern = location.fs, location, list[str]()
     fs.invalidate_cache()
     while not (found := _look_up(root)) and glob.has_magic(root.path):
         root, pattern = root.parent, [root.name, *pattern]
-    entries = _expand(fs, found, pattern) if found else []
+    entries = _expand(fs, found, pattern, is_wanted) if found else []
     files: dict[UPath, tuple[UPath, Listed]] = {}
     for entry in sorted(entries, key=lambda entry: entry["name"]):
         path = UPath(entry["name"], protocol=location.protocol, **location.storage_options)
@@ -51,14 +51,16 @@ def _look_up(path: UPath) -> Entry | None:
         return None
 
 
-def _expand(fs: AbstractFileSystem, entry: Entry, pattern: list[str]) -> Iterator[Entry]:
+def _expand(
+    fs: AbstractFileSystem, entry: Entry, pattern: list[str], is_wanted: Callable[[str], bool]
+) -> Iterator[Entry]:
     if entry["type"] != "directory":
         if pattern in ([], ["**"]):
             yield entry
         return
     step, *rest = pattern or ["*"]
     if step == "**":
-        yield from _expand(fs, entry, rest)
+        yield from _expand(fs, entry, rest, is_wanted)
         step, rest = "*", pattern
     folder = entry["name"].rstrip("/")
     for child in fs.ls(entry["name"], detail=True):
@@ -76,5 +78,5 @@ def _expand(fs: AbstractFileSystem, entry: Entry, pattern: list[str]) -> Iterato
                 f"{child['name']} is named both as a marker, by its underscore, and as data. "
                 "Rename it, or choose the files with a glob."
             )
-        if name and not is_hidden and fnmatchcase(name, step):
-            yield from _expand(fs, fs.info(child["name"]) if child.get("islink") else child, rest)
+        if name and not is_hidden and fnmatchcase(name, step) and is_wanted(name):
+            yield from _expand(fs, fs.info(child["name"]) if child.get("islink") else child, rest, is_wanted)

@@ -1,7 +1,7 @@
 """The raw files of a training run, checked against its settings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,7 @@ class Sources:
     @classmethod
     def find(cls, data: DataSettings) -> "Sources":
         """Reads headers only, and refuses what they show to be wrong."""
-        text = TextFormat(data.delimiter, data.columns, data.label, data.backslash_escapes)
+        text = TextFormat.of(data)
         files = {
             split: find_files(location, f"data.{split}", text)
             if isinstance(location, str)
@@ -41,13 +41,18 @@ class Sources:
             for split, location in _locations(data).items()
         }
         _refuse_overlap(files)
+        return cls.of(files, data)
+
+    @classmethod
+    def of(cls, files: dict[str, list[RawFile]], data: DataSettings, gone: Collection[str] = ()) -> "Sources":
+        """`gone` are columns that the log once had, which `data.ignore` may therefore name."""
         everything = [file for group in files.values() for file in group]
         for file in everything:
             for role, name in data.targets.items():
                 file.require([name], f"data.{role}")
         seen = dict.fromkeys(name for file in files["train"] for name in file.columns)
         for name, role in {**data.declared, **dict.fromkeys(data.ignore, "ignore")}.items():
-            if name not in seen:
+            if name not in seen and not (role == "ignore" and name in gone):
                 files["train"][0].require([name], f"data.{role}")
 
         candidates = [name for name in seen if name not in (data.label, data.weight, *data.ignore)]

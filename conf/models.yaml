@@ -1,0 +1,7 @@
+defaults:
+  - job
+  - _self_
+
+registry: ???
+action: list
+version: null

@@ -1,0 +1,73 @@
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: each
+spec:
+  # For one attempt.
+  activeDeadlineSeconds: 21600
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 60
+  submitterPodTemplate:
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      securityContext: &pod
+        runAsNonRoot: true
+        runAsUser: 1000
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: submitter
+          image: afnplus
+          securityContext: &container
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          resources:
+            requests: {cpu: 100m, memory: 512Mi}
+            limits: {memory: 1Gi}
+  rayClusterSpec:
+    rayVersion: 2.61.0
+    authOptions: {mode: token}
+    headGroupSpec:
+      # The head runs the driver, which exports whole tables, and no task.
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          automountServiceAccountToken: false
+          securityContext: *pod
+          containers:
+            - name: head
+              image: afnplus
+              securityContext: *container
+              envFrom: &storage
+                - secretRef: {name: afnplus-storage}
+              resources:
+                requests: {cpu: "2", memory: 16Gi}
+                limits: {memory: 16Gi}
+              volumeMounts:
+                - {name: shared-memory, mountPath: /dev/shm}
+                - {name: overrides, mountPath: /etc/afnplus, readOnly: true}
+          volumes:
+            - {name: shared-memory, emptyDir: {medium: Memory}}
+            - {name: overrides, configMap: {name: afnplus-overrides}}
+    workerGroupSpecs:
+      - groupName: workers
+        replicas: 2
+        minReplicas: 2
+        maxReplicas: 2
+        rayStartParams: {}
+        template:
+          spec:
+            automountServiceAccountToken: false
+            securityContext: *pod
+            containers:
+              - name: worker
+                image: afnplus
+                securityContext: *container
+                envFrom: *storage
+                resources:
+                  limits: {cpu: "8", memory: 32Gi}
+                volumeMounts:
+                  - {name: shared-memory, mountPath: /dev/shm}
+            volumes:
+              # For Ray's object store and NCCL.
+              - {name: shared-memory, emptyDir: {medium: Memory}}

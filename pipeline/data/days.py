@@ -1,0 +1,79 @@
+"""A log's days: which files hold each, and which of their rows a retrain takes. A day counts from 1970, in UTC."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from upath import UPath
+
+from pipeline.data.raw.files import list_location, read_partition
+from pipeline.data.raw.listing import Listed
+from pipeline.data.splits import EXCLUDED, SplitRule, thinned
+from pipeline.data.times import DAY, describe_time, read_seconds
+from pipeline.data.values import MISSING_KEY
+from pipeline.settings import DataSettings
+
+
+def day_name(day: int) -> str:
+    return describe_time(day * DAY)
+
+
+def day_number(name: object) -> int:
+    return int(np.datetime64(str(name), "D").astype(int))
+
+
+def list_days(data: DataSettings, days: Collection[int]) -> dict[int | None, dict[UPath, Listed]]:
+    """The files in each day's partition; no other day's is entered. Under None, files in no such partition."""
+
+    @cache
+    def day_of(folder: str) -> int | None:
+        if not folder.startswith(f"{data.date}="):
+            return None
+        [seconds] = read_seconds(pa.array([read_partition(folder)[1]], pa.string()), data.time_format).tolist()
+        return MISSING_KEY if seconds == MISSING_KEY else seconds // DAY
+
+    def is_wanted(folder: str) -> bool:
+        return day_of(folder) is None or day_of(folder) in days
+
+    assert data.train
+    grouped: dict[int | None, dict[UPath, Listed]] = {}
+    for path, listed in list_location(data.train, is_wanted=is_wanted).items():
+        if all(map(is_wanted, path.parent.parts)):
+            named = (day for day in map(day_of, path.parent.parts) if day is not None)
+            grouped.setdefault(next(named, None), {})[path] = listed
+    return grouped
+
+
+@dataclass(frozen=True)
+class DayRule:
+    """Deals the rows of one partition, or of the files in none. A day's rows are cut the same way in every run."""
+
+    partition: int | None
+    # The number of the first row of those files.
+    first_row: int
+    data: DataSettings
+    # Valid and test come from the newest day.
+    newest: int
+    whole_days: Collection[int] = ()
+    # The day of which an earlier run held rows out, and which now has only those to give.
+    leftover_day: int | None = None
+
+    def days(self, rows: int, seconds: NDArray[np.int64] | None) -> NDArray[np.int64]:
+        assert seconds is not None
+        return seconds // DAY if self.partition is None else np.full(rows, self.partition)
+
+    def thirds(self, rows: NDArray[np.int64]) -> NDArray:
+        """Each row's split, were its day the newest."""
+        share = self.data.held_out_share
+        return SplitRule([(1 - 2 * share, share, share)], [], self.data.seed, 1).assign(
+            rows - self.first_row, rows, None
+        )
+
+    def assign(self, rows: NDArray[np.int64], labels: NDArray, seconds: NDArray[np.int64] | None) -> NDArray:
+        days, thirds = self.days(len(rows), seconds), self.thirds(rows)
+        trains = np.isin(days, list(self.whole_days)) | ((days == self.leftover_day) & (thirds > 0))
+        splits = np.where(days == self.newest, thirds, np.where(trains, 0, EXCLUDED))
+        return thinned(splits, rows, labels, self.data.seed, self.data.negative_rate)

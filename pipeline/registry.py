@@ -1,0 +1,146 @@
+"""A folder of immutable model versions, and a pointer to the live one.
+
+The pointer is the newest of a row of numbered files. To move it is to create the next, which is atomic, and
+which only one of two racing writers can do.
+"""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from upath import UPath
+
+from pipeline.errors import UserError, did_you_mean
+from pipeline.storage import check_format, create_json, locate, names_in, read_json, remove, write_json
+
+# Of the marker, the pointer, the versions' records and their optimizer state.
+FORMAT_VERSION = 1
+MARKER, RECORD = "registry.json", "version.json"
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Pointer:
+    number: int = 0
+    # The live version last, and before it those that rollbacks go to.
+    stack: list[str] = field(default_factory=list)
+    ever_live: list[str] = field(default_factory=list)
+
+    @property
+    def live(self) -> str | None:
+        return self.stack[-1] if self.stack else None
+
+
+class PointerMoved(UserError):
+    pass
+
+
+def model_folder(location: str) -> UPath:
+    """The folder itself or, of a registry, its live version's."""
+    folder = locate(location)
+    if not (folder / MARKER).is_file():
+        return folder
+    registry = Registry.open(folder)
+    if (live := registry.pointer().live) is None:
+        raise UserError(f"The registry {folder} has no live version yet.")
+    return registry.version(live) / "model"
+
+
+@dataclass(frozen=True)
+class Registry:
+    folder: UPath
+
+    @classmethod
+    def open(cls, folder: UPath, may_be_new: bool = False) -> "Registry":
+        if (folder / MARKER).is_file():
+            check_format(read_json(folder / MARKER), FORMAT_VERSION, folder / MARKER)
+        elif not may_be_new:
+            raise UserError(f"{folder} is not a registry: it has no {MARKER}.")
+        elif folder.is_file() or set(names_in(folder)) - {"lost+found"}:
+            raise UserError(f"registry={folder} holds files that afnplus did not write. Choose an empty folder.")
+        return cls(folder)
+
+    def create(self) -> None:
+        try:
+            if not (self.folder / MARKER).is_file():
+                write_json(self.folder / MARKER, {"format_version": FORMAT_VERSION})
+        except OSError as error:
+            raise UserError(f"Cannot write to registry={self.folder}: {error}") from error
+
+    def version(self, name: str) -> UPath:
+        return self.folder / "versions" / name
+
+    def work(self, name: str) -> UPath:
+        return self.folder / "work" / name
+
+    def record(self, name: str) -> Record:
+        record = read_json(self.version(name) / RECORD)
+        check_format(record, FORMAT_VERSION, self.version(name) / RECORD)
+        return record
+
+    def records(self, since: str = "") -> list[Record]:
+        """Oldest first. A version exists once it has its record."""
+        names = (name for name in names_in(self.folder / "versions") if name >= since)
+        records = (self.record(name) for name in names if (self.version(name) / RECORD).is_file())
+        return sorted(records, key=lambda record: (record["date"], record["created"]))
+
+    def commit(self, name: str, record: Record) -> None:
+        """After all else of the version has been written."""
+        create_json(
+            self.version(name) / RECORD,
+            {"format_version": FORMAT_VERSION, "name": name, "created": time.time(), **record},
+        )
+
+    def has_model(self, name: str) -> bool:
+        return (self.version(name) / "model" / "manifest.json").is_file()
+
+    def find(self, start: str) -> str:
+        """The version whose name begins so, as it does with its date."""
+        names = [record["name"] for record in self.records()]
+        matches = [name for name in names if name.startswith(start)]
+        if len(matches) > 1:
+            raise UserError(f"version={start} could be any of {', '.join(matches[-5:])}.")
+        if not matches:
+            raise UserError(f"{self.folder} has no version {start}.{did_you_mean(start, names)}")
+        return matches[0]
+
+    def pointer(self) -> Pointer:
+        if not (names := names_in(self.folder / "live")):
+            return Pointer()
+        path = self.folder / "live" / names[-1]
+        stored = read_json(path)
+        check_format(stored, FORMAT_VERSION, path)
+        return Pointer(int(path.stem), stored["stack"], stored["ever_live"])
+
+    def promote(self, name: str, seen: Pointer) -> None:
+        """Only if the pointer is still as it was seen."""
+        if name != seen.live:
+            self._move(seen, "promote", [*(other for other in seen.stack if other != name), name])
+
+    def roll_back(self, seen: Pointer) -> None:
+        if len(seen.stack) < 2:
+            raise UserError(f"{self.folder} has no earlier live version to roll back to.")
+        self._move(seen, "rollback", seen.stack[:-1])
+
+    def _move(self, seen: Pointer, action: str, stack: list[str]) -> None:
+        if not self.has_model(stack[-1]):
+            raise UserError(f"The model of version {stack[-1]} has been deleted, by keep_versions.")
+        ever_live = sorted({*seen.ever_live, stack[-1]})
+        entry = {"format_version": FORMAT_VERSION, "live": stack[-1], "action": action, "time": time.time()}
+        try:
+            create_json(
+                self.folder / "live" / f"{seen.number + 1:08}.json", entry | {"stack": stack, "ever_live": ever_live}
+            )
+        except FileExistsError as error:
+            raise PointerMoved("Another job has just changed the live version. Look at it, and try again.") from error
+
+    def retain(self, count: int) -> None:
+        """Deletes the weights of all but the newest versions, the live one and the one before it. Records stay."""
+        names = [name for name in names_in(self.folder / "versions") if "model" in names_in(self.version(name))]
+        records = [self.record(name) for name in names if (self.version(name) / RECORD).is_file()]
+        for record in sorted(records, key=lambda record: (record["date"], record["created"]))[:-count]:
+            if record["name"] not in self.pointer().stack[-2:]:
+                # The manifest goes first, so that a half-deleted model is never promoted.
+                for part in ("model/manifest.json", "optimizers", "model"):
+                    remove(self.version(record["name"]) / part)

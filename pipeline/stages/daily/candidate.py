@@ -1,0 +1,109 @@
+"""A retrain's model: `fit` on its days, the gate, and the version that it becomes."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+from upath import UPath
+
+from pipeline import gate
+from pipeline.data.days import day_name
+from pipeline.data.logits import matched_logits
+from pipeline.models.tower import build_tower
+from pipeline.stages import summary, tracking
+from pipeline.stages.combine import read_combiner
+from pipeline.stages.daily.assignment import Assignment, lineage
+from pipeline.stages.fit import Fit
+from pipeline.storage import copy_into, remove
+from pipeline.training.progress import Progress
+from pipeline.training.warm_start import store_optimizers
+
+if TYPE_CHECKING:
+    from pipeline.stages.prepare import Examined
+
+# No tower's name has a space.
+LIVE = "the live model"
+
+
+class Candidate(Fit):
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment, settings = assignment, assignment.settings
+        folder = settings.run.dir or str(assignment.registry.work(assignment.name))
+        # Finished models are the registry's to keep, so a run.dir of the user's serves day after day.
+        run = settings.run.model_copy(update={"dir": folder, "overwrite": True})
+        super().__init__("retrain", settings.model_copy(update={"run": run}))
+        self._live_folder = self.run.folder / ".live"
+
+    def make_version(self) -> None:
+        task = self.assignment
+        start = f"warm start from {task.base['name']}" if task.base else f"from scratch, since {task.from_scratch}"
+        self.terminal.say(f"Version {task.name}: {start}.")
+        self.claim()
+        self.fit()
+        # So that its log is whole.
+        self.cluster.close()
+        manifest, prepared = self.run.model_manifest(), self.run.finished(self.run.prepared, "prepare")
+        assert manifest is not None
+        decision = self._decide()
+        self._store(manifest, len(prepared["table_sizes"]))
+        rows = prepared["splits"]["train"]["rows"]
+        epochs = {name: len(Progress.read(self.run.tower(name).folder).finished) for name in manifest["towers"]}
+        record = {
+            "date": day_name(task.day),
+            "lineage": lineage(task.settings),
+            "base": task.base and task.base["name"],
+            # Every column that the log is known to have had.
+            "columns": sorted({*prepared["table_columns"], *task.settings.data.ignore}),
+            "days": prepared["days"],
+            "splits": prepared["splits"],
+            "epochs": epochs,
+            "counted_rows": rows + prepared.get("warm_start", {}).get("rows", 0),
+            "metrics": manifest["metrics"],
+            "decision": decision,
+        }
+        task.registry.commit(task.name, record)
+        tags = {"version": task.name, "gate": decision["outcome"], "mlflow.runName": task.name}
+        tracking.log_to_mlflow(self.settings, self.run, manifest, self.terminal, tags)
+
+    def _decide(self) -> dict[str, Any]:
+        task = self.assignment
+        if task.live is None or not task.settings.gate.enabled:
+            return {"outcome": "not compared", "against": task.live and task.live["name"], "comparisons": []}
+        comparisons = gate.compare(self._paired_logits, task.settings.gate)
+        summary.show_gate(self.terminal, comparisons)
+        return {
+            "outcome": "passed" if all(one.passes for one in comparisons) else "rejected",
+            "against": task.live["name"],
+            "comparisons": [asdict(one) | {"passes": one.passes} for one in comparisons],
+        }
+
+    def _paired_logits(self) -> Iterator[tuple[NDArray, NDArray, NDArray, NDArray]]:
+        combiner = read_combiner(self.run)
+        folders = {name: self.run.tower(name).folder for name in combiner.weights} | {LIVE: self._live_folder}
+        for logits, labels, weights, _ in matched_logits(
+            self.run.prepared.folder, folders, "test", self.run.shards()["test"]
+        ):
+            yield combiner.logits(logits), logits[LIVE], labels, weights
+
+    def _store(self, manifest: dict[str, Any], fields: int) -> None:
+        version = self.assignment.registry.version(self.assignment.name)
+        remove(version)
+        for part in ("model", "config", "logs", "tensorboard"):
+            copy_into(self.run.folder / part, version / part)
+        for name, settings in manifest["towers"].items():
+            progress, dim = Progress.read(self.run.tower(name).folder), build_tower(settings, fields).embedding_dim
+            store_optimizers(progress.state(progress.newest), fields, dim, version / "optimizers" / name)
+
+    def _examine(self, scratch: UPath) -> "Examined":
+        from pipeline.stages.daily.window import Window
+
+        return Window(self.assignment, scratch, self._live_folder).examine()
+
+    def _report(self, manifest: dict[str, Any]) -> None:
+        summary.show_metrics(self.terminal, self.run, manifest["metrics"])
+
+    @cached_property
+    def _data_fingerprint(self) -> str:
+        return self.assignment.data_fingerprint

@@ -1,0 +1,94 @@
+"""One scheduled day. Whatever stops it, the same command goes on from there; the pointer moves last."""
+
+import time
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
+
+from pipeline.data.days import day_name, day_number
+from pipeline.errors import Rejected
+from pipeline.registry import RECORD, Pointer, PointerMoved, Record, Registry
+from pipeline.settings import RetrainSettings
+from pipeline.stages.daily.assignment import Assignment, lineage
+from pipeline.stages.daily.candidate import Candidate
+from pipeline.stages.run import MARKER
+from pipeline.stages.terminal import Terminal
+from pipeline.storage import locate, names_in, read_json, remove
+
+# What a run that never finished has left is kept this long, for it to resume from.
+ABANDONED_SECONDS = 7 * 86_400
+
+
+def retrain(settings: RetrainSettings) -> None:
+    registry, terminal = Registry.open(locate(settings.registry), may_be_new=True), Terminal()
+    day = day_number(settings.date or datetime.now(UTC).date() - timedelta(1))
+    try:
+        # Again only if another job moves the pointer meanwhile, which makes the gate's verdict stale.
+        while not (outcome := _attempt(settings, registry, day)):
+            terminal.say("The live version has changed meanwhile.")
+    except Rejected:
+        _tidy(registry, settings.keep_versions)
+        raise
+    _tidy(registry, settings.keep_versions)
+    terminal.say(outcome)
+
+
+def _attempt(settings: RetrainSettings, registry: Registry, day: int) -> str | None:
+    pointer = registry.pointer()
+    live = registry.record(pointer.live) if pointer.live else None
+    for record in reversed(registry.records(day_name(day))):
+        if record["date"] == day_name(day) and record["name"] in pointer.ever_live and _answers(record, settings):
+            return f"This day is already finished, as {record['name']}. The live version is {pointer.live}."
+    assignment = Assignment.make(settings, registry, day, live)
+    if not (registry.version(assignment.name) / RECORD).is_file():
+        _refuse_repeat(assignment)
+        registry.create()
+        with closing(Candidate(assignment)) as candidate:
+            candidate.make_version()
+    return _promote(registry, registry.record(assignment.name), registry.pointer())
+
+
+def _answers(record: Record, settings: RetrainSettings) -> bool:
+    """Whether a promoted version of the day is what the command asks for. Only a request for a new start is not."""
+    return not settings.from_scratch or (record["base"] is None and record["lineage"] == lineage(settings))
+
+
+def _refuse_repeat(assignment: Assignment) -> None:
+    """A day that was turned down stays finished when later days go live, unless a new start is asked for."""
+    date = day_name(assignment.day)
+    earlier = [record for record in assignment.registry.records(date) if record["date"] == date]
+    pointer = assignment.registry.pointer()
+    if earlier and pointer.live and assignment.live is None and not assignment.settings.from_scratch:
+        _promote(assignment.registry, earlier[-1], pointer)
+
+
+def _promote(registry: Registry, record: Record, pointer: Pointer) -> str | None:
+    name, decision = record["name"], record["decision"]
+    if decision["outcome"] == "rejected":
+        reasons = "; ".join(
+            f"its {one['metric']} of {one['candidate']:.4f} is worse than the live model's {one['live']:.4f} "
+            f"by more than {one['allowed']:.4f}"
+            for one in decision["comparisons"]
+            if not one["passes"]
+        )
+        raise Rejected(f"{name} is rejected: {reasons}. The live version is still {pointer.live}.")
+    if name in pointer.ever_live:
+        return f"{name} was promoted. The live version is {pointer.live}."
+    if pointer.live != decision["against"]:
+        if pointer.live and registry.record(pointer.live)["date"] >= record["date"]:
+            raise Rejected(f"{name} is stored, but not promoted: the live version {pointer.live} is no older.")
+        return None
+    with suppress(PointerMoved):
+        registry.promote(name, pointer)
+        return f"{name} is promoted, and is now the live version."
+    return None
+
+
+def _tidy(registry: Registry, keep_versions: int) -> None:
+    registry.retain(keep_versions)
+    for name in names_in(registry.folder / "work"):
+        marker, is_stored = registry.work(name) / MARKER, (registry.version(name) / RECORD).is_file()
+        if is_stored:
+            remove(registry.work(name))
+        elif marker.is_file() and time.time() - read_json(marker)["started"] > ABANDONED_SECONDS:
+            remove(registry.version(name))
+            remove(registry.work(name))

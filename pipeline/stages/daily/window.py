@@ -1,0 +1,155 @@
+"""Reading and checking a retrain's days, and fitting or growing its fields.
+
+A bad newest day stops the run. An earlier one is left out, and named, so that it stops no later day.
+"""
+
+from collections import defaultdict
+from dataclasses import asdict, replace
+from typing import Any
+
+from safetensors.numpy import save
+from upath import UPath
+
+from pipeline.data import passes, tasks
+from pipeline.data.days import DayRule, day_name, day_number
+from pipeline.data.encoder import KINDS, Encoder
+from pipeline.data.health import HISTORY_DAYS, DayStats, DayTotals, problem
+from pipeline.data.raw.files import RawFile, TextFormat, inspect_files
+from pipeline.data.raw.parts import split_into_parts
+from pipeline.data.raw.sources import Sources
+from pipeline.data.schema import SET_ASIDE, Verdict
+from pipeline.data.staging import POSITION_BITS, StagedBlock
+from pipeline.errors import UserError
+from pipeline.settings import ENSEMBLE
+from pipeline.stages.daily.assignment import Assignment
+from pipeline.stages.daily.inspection import Inspection, inspect
+from pipeline.stages.prepare import Examined, fit_fields, split_rows, stage_parts
+from pipeline.storage import make_folder, remove
+
+
+class Window:
+    def __init__(self, assignment: Assignment, scratch: UPath, live_folder: UPath) -> None:
+        """`live_folder` gets what the candidate needs to know of the live model."""
+        self.task, self.data, self.scratch, self.live_folder = (
+            assignment,
+            assignment.settings.data,
+            scratch,
+            live_folder,
+        )
+        self.model = assignment.registry.version(assignment.live["name"]) / "model" if assignment.live else None
+        self.encoder = Encoder.load(self.model / "encoders") if self.model else None
+        self.bad = dict(assignment.skipped)
+        self.totals: dict[int, DayTotals] = defaultdict(DayTotals)
+        # By partition.
+        self.blocks: dict[str, list[StagedBlock]] = {}
+        self.rules: dict[str, DayRule] = {}
+
+    def examine(self) -> Examined:
+        task, data = self.task, self.data
+        remove(self.live_folder)
+        newest = task.day if task.day in task.files else None
+        sources = Sources.of({"train": self._files(newest)}, data, task.live["columns"] if task.live else ())
+        first_index = 0
+        # The newest comes first, since nothing else matters if it is bad.
+        for partition in sorted(task.files.keys() & {None, *task.days}, key=lambda day: (day != newest, day or 0)):
+            try:
+                self._read(partition, sources.files["train"] if partition == newest else None, sources, first_index)
+            except UserError as error:
+                if partition in (newest, None):
+                    raise
+                self.bad[partition] = {"reason": str(error), "files": "unread"}
+            first_index += len(task.files[partition])
+        good = self._check()
+        whole = [day for day in good if day != task.leftover_day]
+        leftover = task.leftover_day if task.leftover_day in good else None
+        rules = {key: replace(rule, whole_days=whole, leftover_day=leftover) for key, rule in self.rules.items()}
+        blocks = [block for key, rule in rules.items() if rule.partition in (None, *good) for block in self.blocks[key]]
+        counts = split_rows(blocks, rules, sources, data)
+        about: dict[str, Any] = {"days": self._describe(good)}
+        if task.base is None:
+            return Examined(data, self.scratch, blocks, counts, *fit_fields(blocks, sources, data), about)
+        decay = (1 - 1 / max(task.settings.window, 2)) ** (task.day - day_number(task.base["date"]))
+        about["warm_start"] = {
+            "version": str(task.registry.version(task.base["name"])),
+            "reused_rows": str(self.live_folder / "reused.safetensors"),
+            "decay": decay,
+            "rows": decay * task.base["counted_rows"],
+        }
+        return Examined(data, self.scratch, blocks, counts, *self._grow(blocks, sources, decay), about)
+
+    def _files(self, partition: int | None) -> list[RawFile]:
+        return inspect_files(self.task.files[partition], TextFormat.of(self.data))
+
+    def _read(self, partition: int | None, files: list[RawFile] | None, sources: Sources, first_index: int) -> None:
+        task, data, files = self.task, self.data, files or self._files(partition)
+        known = self.encoder.columns if self.encoder else []
+        features = known if task.base else list(sources.features)
+        for file in files:
+            file.require(list(data.targets.values()), "named in the data settings")
+            file.require([name for name in known if name not in data.ignore], "a feature of the live model")
+            file.require(features, "a feature of the newest day")
+        everywhere = set.intersection(*(set(file.columns) for file in files))
+        columns = [*features, *(name for name in known if name in everywhere)]
+        form = self.encoder.cell_format if self.encoder and task.base else sources.cell_format(data)
+        parts = [(str(partition), part) for part in split_into_parts(files, first_index)]
+        blocks, _ = stage_parts(parts, columns, form, data, self.scratch)
+
+        rule = DayRule(partition, first_index << POSITION_BITS, data, task.day)
+        live = self.model if task.settings.checks.enabled or task.settings.gate.enabled else None
+        inspection = Inspection(rule, task.days, features, live, self.live_folder, bool(task.base))
+        for found in list(tasks.results(blocks, inspect, inspection)):
+            for day, totals in found.items():
+                self.totals[day].merge(totals)
+        self.blocks[str(partition)], self.rules[str(partition)] = blocks, rule
+
+    def _check(self) -> list[int]:
+        """The days that can be trusted."""
+        task, checks = self.task, self.task.settings.checks
+        if task.day not in self.totals:
+            raise UserError(f"data.train={self.data.train} has no rows for {day_name(task.day)}.")
+        # With no history, each day is held against the window as a whole.
+        usual, live_auc = [totals.stats() for totals in self.totals.values()], None
+        if task.live:
+            usual = [DayStats(**stats) for stats in task.live["days"]["usual"].values()]
+            live_auc = task.live["metrics"][ENSEMBLE]["test"]["auc"]
+        for day, totals in self.totals.items():
+            if checks.enabled and day != task.leftover_day and (reason := problem(totals, usual, live_auc, checks)):
+                if day == task.day:
+                    raise UserError(f"{day_name(day)} cannot be trusted: {reason}.")
+                self.bad[day] = {"reason": reason, "files": task.version_of(day)}
+        began = min([*self.totals, *self.bad, task.leftover_day or task.day])
+        for day in task.days:
+            if day > began and day not in self.totals:
+                self.bad.setdefault(day, {"reason": "it has no rows", "files": "unread"})
+        return sorted(self.totals.keys() - self.bad.keys())
+
+    def _describe(self, good: list[int]) -> dict[str, Any]:
+        task, first = self.task, day_name(self.task.window[0])
+        # With the checks off, the operator has declared these days to be what is usual now.
+        usual = task.live["days"]["usual"] if task.live and task.settings.checks.enabled else {}
+        fresh = good if task.settings.checks.enabled else [task.day]
+        usual = usual | {day_name(day): asdict(self.totals[day].stats()) for day in fresh}
+        seen = {*map(day_name, good), *(task.base["days"]["seen"] if task.base else [])}
+        return {
+            "read": list(map(day_name, good)),
+            "seen": sorted(day for day in seen if day >= first),
+            "bad": {day_name(day): bad for day, bad in sorted(self.bad.items())},
+            "usual": dict(sorted(usual.items())[-HISTORY_DAYS:]),
+        }
+
+    def _grow(self, blocks: list[StagedBlock], sources: Sources, decay: float) -> tuple[dict[str, Verdict], Encoder]:
+        assert self.encoder
+        form = self.encoder.cell_format
+        grown = list(tasks.results(self.encoder.fields, passes.grow, blocks, form.time_format, decay, self.data))
+        make_folder(self.live_folder)
+        reused = {str(index): one.reused_rows for index, one in enumerate(grown)}
+        (self.live_folder / "reused.safetensors").write_bytes(save(reused))
+        verdicts: dict[str, Verdict] = {}
+        for field, added, forgotten, _ in grown:
+            kind = next(name for name, kind in KINDS.items() if isinstance(field, kind))
+            changes = f", {added:,} ids new, {forgotten:,} forgotten" if kind == "categorical" else ""
+            verdicts.setdefault(field.column, Verdict(kind, f"{len(field.counts):,} table rows{changes}"))
+        unused = Verdict(SET_ASIDE, "not in the live model; from_scratch=true looks at it again")
+        return verdicts | {name: unused for name in sources.features if name not in verdicts}, Encoder(
+            [one.field for one in grown], form
+        )

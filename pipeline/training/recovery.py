@@ -1,0 +1,92 @@
+"""Saving a tower's whole state, at the end of an epoch or within one, and going on from it."""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from pipeline.errors import UserError
+from pipeline.training import checkpoints, warm_start
+from pipeline.training.averaging import WeightAverage
+from pipeline.training.engine import Engine
+from pipeline.training.position import Position
+from pipeline.training.progress import Epoch, Progress
+from pipeline.training.recipe import Recipe
+
+
+def require_finite(value: float) -> None:
+    if not math.isfinite(value):
+        raise UserError("The loss is no longer finite. Lower train.learning_rate or train.table_learning_rate.")
+
+
+class Recovery:
+    """Brings the engine to the newest checkpoint, or to where training starts. Every method is collective."""
+
+    def __init__(self, engine: Engine, recipe: Recipe, progress: Progress) -> None:
+        self._engine, self._progress = engine, progress
+        position, epochs = progress.position, len(progress.finished)
+        name = progress.newest
+        if name:
+            checkpoints.load(engine.weights(), progress.weights(name))
+        elif recipe.warm_start:
+            warm_start.load(engine, recipe.warm_start)
+        self.average = None
+        if recipe.train.average_weights:
+            step = position.averaged_at if position else epochs * recipe.steps
+            self.average = WeightAverage(engine.local_weights(), step, engine.empty_caches)
+        if name:
+            checkpoints.load(engine.state(), progress.state(name))
+
+    def averaged(self) -> AbstractContextManager[None]:
+        return self.average.swapped_in() if self.average else nullcontext()
+
+    def restore_draws(self) -> None:
+        """Dropout goes on within an epoch as if it had never stopped, given the same workers."""
+        position, draws = self._progress.position, self._draws()
+        if position and position.workers == dist.get_world_size():
+            checkpoints.load(draws, self._progress.state(self._progress.newest))
+            self._generator().set_state(*draws.values())
+
+    def save_weights(self, name: int | str) -> None:
+        self._require_finite_weights()
+        checkpoints.save(self._engine.weights(), self._progress.weights(name))
+
+    def finish_epoch(self, epoch: Epoch) -> None:
+        """Its weights are saved already."""
+        self._progress.finished.append(epoch)
+        self._progress.position = self._progress.running = None
+        self._commit()
+
+    def save_position(self, position: Position) -> None:
+        self._progress.position = replace(position, averaged_at=self.average.step if self.average else 0)
+        with self.averaged():
+            self.save_weights(self._progress.newest)
+        self._commit()
+
+    def _commit(self) -> None:
+        """A checkpoint counts once the record names it."""
+        self._require_finite_weights()
+        checkpoints.save(self._engine.state() | self._draws(), self._progress.state(self._progress.newest))
+        if dist.get_rank() == 0:
+            self._progress.write()
+            self._progress.prune()
+        dist.barrier()
+
+    def _require_finite_weights(self) -> None:
+        self._engine.empty_caches()
+        tensors = [*self._engine.local_weights(), *self._engine.tower.buffers()]
+        # The extremes show any NaN or infinity, and take no memory to find.
+        extremes = [extreme.item() for tensor in tensors if tensor.numel() for extreme in tensor.detach().aminmax()]
+        total = torch.tensor(0.0 * sum(extremes), device=self._engine.device)
+        dist.all_reduce(total)
+        require_finite(total.item())
+
+    def _draws(self) -> dict[str, Any]:
+        return {f"draws{dist.get_rank()}": self._generator().get_state()}
+
+    def _generator(self) -> torch.Generator:
+        device = self._engine.device
+        return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator

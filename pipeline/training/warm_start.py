@@ -1,0 +1,81 @@
+"""Starting a tower from a stored one: its weights, and the optimizers' state that is kept beside them.
+
+This module needs torch alone, so that a driver without TorchRec can store that state.
+"""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from safetensors.torch import load as from_bytes
+from safetensors.torch import save as to_bytes
+from torch import Tensor
+from upath import UPath
+
+from pipeline.storage import locate, make_folder
+from pipeline.training import checkpoints
+from pipeline.training.recipe import WarmStart
+
+if TYPE_CHECKING:
+    from pipeline.training.engine import Engine
+
+CHUNK_ROWS = 2**20
+
+
+def store_optimizers(state: UPath, fields: int, dim: int, folder: UPath) -> None:
+    """From a checkpoint, which holds a pickle and suits one sharding's keys, to plain files."""
+    make_folder(folder)
+    shapes = checkpoints.shapes(state)
+
+    def read(keys: list[str]) -> dict[str, Tensor]:
+        tensors = {key: torch.empty(shapes[key]) for key in keys}
+        checkpoints.load(tensors, state)
+        return tensors
+
+    (folder / "adam.safetensors").write_bytes(to_bytes(read([key for key in shapes if key.startswith("adam.")])))
+    for index in range(fields):
+        [sums] = read([key for key in shapes if key.endswith(f".{_sums_key(index)}")]).values()
+        (folder / f"table-{index}.safetensors").write_bytes(to_bytes({"sums": sums[:, :dim].contiguous()}))
+
+
+@torch.no_grad()
+def load(engine: "Engine", start: WarmStart) -> None:
+    """Rows past the stored table's end, and rows that new ids have taken over, keep their initial values."""
+    weights, optimizers, state = locate(start.weights), locate(start.optimizers), engine.state()
+    engine.tower.load_state_dict(from_bytes((weights / "weights.safetensors").read_bytes()))
+    adam = from_bytes((optimizers / "adam.safetensors").read_bytes())
+    for name, moments in state["adam"].items():
+        for key, tensor in moments.items():
+            tensor.copy_(adam[f"adam.{name}.{key}"])
+    reused = from_bytes(locate(start.reused_rows).read_bytes())
+    sums = {key: table for tables in state["adagrad"].values() for key, table in tables.items()}
+    for index, table in enumerate(state["tables"].values()):
+        if not table.local_shards():
+            continue
+        name, rows = f"table-{index}.safetensors", reused[str(index)].numpy()
+        _fill(table, weights / name, rows, 1.0)
+        # Sums that only grew would in time stop the tables from learning.
+        _fill(sums[_sums_key(index)], optimizers / name, rows, start.decay)
+
+
+def _sums_key(field: int) -> str:
+    return f"{checkpoints.table_name(field)}.momentum1"
+
+
+def _fill(table: Any, path: UPath, spared: np.ndarray, scale: float) -> None:
+    """Reads only this worker's rows of the file's one matrix."""
+    for shard in table.local_shards():
+        first_row, first_column = shard.metadata.shard_offsets
+        with path.open("rb") as stream:
+            header = stream.read(int.from_bytes(stream.read(8), "little"))
+            [(rows, dim)] = (entry["shape"] for entry in json.loads(header).values())
+            stream.seek(8 + len(header) + 4 * dim * min(first_row, rows))
+            stop = min(rows, first_row + len(shard.tensor))
+            for start in range(first_row, stop, CHUNK_ROWS):
+                count = min(CHUNK_ROWS, stop - start)
+                stored = np.frombuffer(stream.read(4 * dim * count), np.float32).reshape(count, dim)
+                stored = stored[:, first_column : first_column + shard.tensor.shape[1]]
+                kept = np.flatnonzero(~np.isin(np.arange(start, start + count), spared))
+                target = shard.tensor[start - first_row :, : stored.shape[1]]
+                target[torch.from_numpy(kept)] = torch.from_numpy(stored[kept] * np.float32(scale)).to(target.device)

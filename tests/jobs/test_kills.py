@@ -1,0 +1,61 @@
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+import ray
+from upath import UPath
+
+from pipeline.errors import UserError
+from pipeline.stages import lock
+from pipeline.storage import locate, write_json
+from pipeline.training.progress import Progress
+from tests.jobs.commands import AFNPLUS
+from tests.s3_server import BUCKET, options
+from tests.servers import await_true
+from tests.support import SMALL_RUN, metrics_of, run_stage
+
+
+def training_workers():
+    """Of the tests' own Ray."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if "RayTrainWorker" in "".join(process.cmdline()) else []
+    return found
+
+
+def test_after_sigkill_to_workers_and_to_the_driver_in_mid_epoch_the_run_equals_an_unbroken_one(fitted, tmp_path):
+    def is_within(first_epoch):
+        position = Progress.read(locate(f"{tmp_path}/towers/afn")).position
+        return position and position.epoch >= first_epoch
+
+    command = [AFNPLUS, "fit", f"run.dir={tmp_path}", *SMALL_RUN, "run.checkpoint_seconds=0"]
+    command.append(f"cluster.address={ray.get_runtime_context().gcs_address}")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as driver:
+        try:
+            await_true(lambda: is_within(1), pause=0.02)
+            for worker in training_workers():
+                worker.kill()
+            with pytest.raises(UserError, match="Another job is running"):
+                run_stage("fit", tmp_path, *SMALL_RUN)
+            await_true(lambda: is_within(3), pause=0.02)
+        finally:
+            driver.kill()
+        assert "afn lost a worker" in driver.stdout.read()
+    await_true(lambda: not training_workers())
+    assert not (tmp_path / "towers" / "afn" / "_manifest.json").exists()
+    run_stage("fit", tmp_path, *SMALL_RUN)
+    assert metrics_of(tmp_path) == metrics_of(fitted.folder)
+
+
+def test_on_object_storage_a_live_lease_is_respected_and_a_dead_one_taken_over(s3, monkeypatch):
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.2)
+    monkeypatch.setattr(lock, "SILENCE_SECONDS", 2)
+    folder = UPath(f"s3://{BUCKET}/locked", **options(s3))
+    with lock.locked(folder), pytest.raises(UserError, match="Another job is running"), lock.locked(folder):
+        pass
+    write_json(folder / ".lease" / "00000004", "of a job that was killed")
+    with lock.locked(folder):
+        assert (folder / ".lease" / "00000005").exists()
+    assert not folder.fs.find(folder.path)

@@ -1,0 +1,64 @@
+"""A real Ray cluster of two nodes on loopback, with one CPU each and the Jobs API."""
+
+import secrets
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import requests
+
+from tests.jobs.commands import environment
+from tests.servers import await_port, free_ports
+
+PROGRAMS = Path(sys.executable).parent
+
+
+@contextmanager
+def two_nodes(variables):
+    """Gives the environment of a client, in which RAY_API_SERVER_ADDRESS names the Jobs API."""
+    with (
+        tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as home,
+        ExitStack() as stack,
+    ):
+        # With this file in its home, Ray's head asks no cloud metadata address.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        gcs, dashboard, client, *agents = free_ports(5)
+        shared = environment(
+            **variables,
+            HOME=home,
+            RAY_AUTH_MODE="token",
+            RAY_AUTH_TOKEN=secrets.token_hex(16),
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+            GLOO_SOCKET_IFNAME="lo",
+        )
+        shared["PATH"] = f"{PROGRAMS}:{shared['PATH']}"
+        head = ["--head", f"--port={gcs}", f"--dashboard-port={dashboard}", "--dashboard-host=127.0.0.1"]
+        head += [f"--temp-dir={home}", f"--ray-client-server-port={client}", "--disable-usage-stats"]
+        log = stack.enter_context(Path(home, "log").open("w"))
+        for role, agent in zip((head, [f"--address=127.0.0.1:{gcs}"]), agents, strict=True):
+            command = [PROGRAMS / "ray", "start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", *role]
+            command += [f"--dashboard-agent-listen-port={agent}", "--min-worker-port=0", "--max-worker-port=0"]
+            command += ["--object-store-memory=200000000"]
+            # The second node needs the variable to join, and is held to loopback by its address.
+            allowed = {} if role is head else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+            node = psutil.Popen(command, env=shared | allowed, cwd=home, stdout=log, stderr=subprocess.STDOUT)
+            stack.callback(_kill_tree, node)
+            await_port(agent, node)
+        yield shared | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
+
+
+def jobs(client):
+    headers = {"Authorization": f"Bearer {client['RAY_AUTH_TOKEN']}"}
+    found = requests.get(f"{client['RAY_API_SERVER_ADDRESS']}/api/jobs/", headers=headers, timeout=30).json()
+    return sorted((job for job in found if job["type"] == "SUBMISSION"), key=lambda job: job["start_time"])
+
+
+def _kill_tree(root):
+    for process in [root, *root.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    root.wait()

@@ -1,0 +1,216 @@
+"""Six days are replayed once, of which the fourth has its labels shuffled. Other tests go on from a copy."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from pipeline import load_model
+from pipeline.data.cells import Cells
+from pipeline.errors import Rejected, UserError
+from pipeline.registry import Registry
+from pipeline.stages.daily.models import models
+from pipeline.stages.daily.retrain import retrain
+from pipeline.storage import locate
+from tests.daily_log import ADS_PER_DAY, changed, date, day_rows, shuffled_labels, write_day
+from tests.support import run_predict, settings, snapshot
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+PROBE, BAD_DAY = day_rows(7, 3000), 4
+
+
+def run_day(folder, day, *overrides):
+    given = (
+        f"data.train={folder}/log",
+        "data.label=click",
+        "data.date=dt",
+        f"registry={folder}/models",
+        "train.epochs=4",
+    )
+    retrain(settings(*given, f"date={date(day)}", *overrides, job="retrain"))
+
+
+def run_models(folder, *overrides):
+    models(settings(f"registry={folder}/models", *overrides, job="models"))
+
+
+def registry_of(folder):
+    return Registry(locate(f"{folder}/models"))
+
+
+def live(folder):
+    return registry_of(folder).record(registry_of(folder).pointer().live)
+
+
+def scores(folder):
+    return load_model(folder / "models").predict(PROBE)
+
+
+@pytest.fixture(scope="module")
+def replay(shared_ray, tmp_path_factory):
+    folder, days = tmp_path_factory.mktemp("replay"), {}
+    for day in range(1, 7):
+        write_day(folder / "log", day, shuffled_labels(day_rows(day)) if day == BAD_DAY else None)
+        try:
+            run_day(folder, day, "keep_versions=4")
+            error = None
+        except UserError as caught:
+            error = caught
+        days[day] = SimpleNamespace(
+            error=error, live=live(folder), scores=scores(folder), model=load_model(folder / "models")
+        )
+    return SimpleNamespace(folder=folder, days=days)
+
+
+@pytest.fixture
+def folder(replay, tmp_path):
+    return shutil.copytree(replay.folder, tmp_path / "copy")
+
+
+def test_every_day_but_the_corrupted_one_is_promoted(replay):
+    assert [day.live["date"] for day in replay.days.values()] == list(map(date, [1, 2, 3, 3, 5, 6]))
+    assert [number for number, day in replay.days.items() if day.error] == [BAD_DAY]
+    assert "2026-03-04 cannot be trusted: the live model's AUC" in str(replay.days[BAD_DAY].error)
+    assert (replay.days[BAD_DAY].scores == replay.days[3].scores).all()
+    assert [day.live["decision"]["outcome"] for day in replay.days.values()] == ["not compared"] + ["passed"] * 5
+
+
+def test_each_good_row_trains_once_and_the_bad_day_never(replay):
+    records = [day.live for number, day in replay.days.items() if number != BAD_DAY]
+    assert [record["days"]["read"] for record in records] == [
+        list(map(date, days)) for days in ([1], [1, 2], [2, 3], [3, 5], [5, 6])
+    ]
+    assert [list(record["days"]["bad"]) for record in records] == [[], [], [], [date(BAD_DAY)], [date(BAD_DAY)]]
+    held_out = sum(records[-1]["splits"][split]["rows"] for split in ("valid", "test"))
+    assert sum(record["splits"]["train"]["rows"] for record in records) == 5 * 4000 - held_out
+    assert [record["base"] for record in records] == [None, *(record["name"] for record in records[:-1])]
+
+
+def test_new_ids_get_new_rows_and_are_learned_and_old_ids_keep_theirs(replay):
+    def ad_rows(day):
+        encoder = replay.days[day].model.encoder
+        [field] = (field for field in encoder.fields if field.column == "ad")
+        return field.rows(Cells.read("ad", pa.array([f"ad{one}" for one in range(100)]), encoder.cell_format).keys())
+
+    first, last = ad_rows(1), ad_rows(6)
+    assert np.count_nonzero(first) == 40 + ADS_PER_DAY
+    assert (first[first > 0] == last[first > 0]).all()
+    assert sorted(last) == list(range(1, 101))
+    assert (
+        roc_auc_score(PROBE["click"], replay.days[6].scores)
+        > roc_auc_score(PROBE["click"], replay.days[1].scores) + 0.03
+    )
+
+
+def test_rollback_restores_the_earlier_scores_exactly_and_no_rerun_undoes_it(replay, folder, capsys):
+    run_models(folder, "action=rollback")
+    assert (scores(folder) == replay.days[5].scores).all()
+    run_day(folder, 6)
+    run_models(folder, "action=rollback")
+    assert (scores(folder) == replay.days[3].scores).all()
+    run_models(folder, "action=promote", f"version={date(6)}")
+    assert (scores(folder) == replay.days[6].scores).all()
+    capsys.readouterr()
+    run_models(folder)
+    states = [
+        line[19:].strip().split("  ")[0] for line in capsys.readouterr().out.splitlines() if line.startswith("2026")
+    ]
+    assert states == ["was live, deleted", "was live", "previous", "was live", "live"]
+
+
+def test_a_finished_day_again_changes_nothing(folder):
+    write_day(folder / "log", 5, day_rows(5, 4100))
+    before = snapshot(folder)
+    for day in (1, 5, 6):
+        run_day(folder, day)
+    assert snapshot(folder) == before
+    assert [path.name[:10] for path in (folder / "models" / "work").iterdir()] == [date(BAD_DAY)]
+
+
+def test_predict_takes_a_registry(replay, tmp_path):
+    pq.write_table(PROBE, tmp_path / "new.parquet")
+    run_predict(f"model={replay.folder}/models", f"input={tmp_path}/new.parquet", f"output={tmp_path}/out")
+    assert pq.read_table(tmp_path / "out")["probability"].to_numpy() == pytest.approx(replay.days[6].scores, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("table", "reason"),
+    [
+        (None, "has no files for 2026-03-07"),
+        (PROBE.slice(0, 0), "has no rows for 2026-03-07"),
+        (PROBE.slice(0, 400), "it has 400 rows, where 4,000 are usual"),
+        (PROBE.drop_columns("price"), r"no column 'price' \(a feature of the live model\)"),
+        (changed(PROBE, site=pa.nulls(3000)), "column 'site' is missing in 100.0% of its rows"),
+        (changed(PROBE, click=PROBE["click"].to_numpy() & (np.arange(3000) % 4 == 0)), "its click rate is"),
+        (changed(PROBE, price=["free"] * 3000), "Column 'price' is numeric, but holds 'free'"),
+    ],
+    ids=["missing", "empty", "shrunken", "column gone", "nulls", "click rate", "text for numbers"],
+)
+def test_a_bad_day_stops_with_its_reason(replay, folder, table, reason):
+    if table is not None:
+        write_day(folder / "log", 7, table)
+    with pytest.raises(UserError, match=reason) as caught:
+        run_day(folder, 7)
+    assert caught.value.EXIT_CODE == 2
+    assert registry_of(folder).records() == registry_of(replay.folder).records()
+
+
+def test_a_worse_model_is_rejected_for_good_and_the_next_day_leaves_out_what_is_bad(replay, folder):
+    write_day(folder / "log", 7)
+    with pytest.raises(Rejected, match=r"its auc of 0\.\d+ is worse than the live model's"):
+        run_day(folder, 7, "train.table_l2=1e4", "train.table_learning_rate=3", "train.epochs=1")
+    before = snapshot(folder)
+    with pytest.raises(Rejected):
+        run_day(folder, 7, "train.table_l2=1e4", "train.table_learning_rate=3", "train.epochs=1")
+    assert snapshot(folder) == before
+    assert (scores(folder) == replay.days[6].scores).all()
+
+    # Day 8 is cut short and day 9 never came. Day 4 has been repaired, and no day outside the window is opened.
+    for day in (BAD_DAY, 8, 10):
+        write_day(folder / "log", day)
+    for day in (1, 8):
+        (folder / "log" / f"dt={date(day)}" / "part-0.parquet").write_bytes(b"PAR1 cut short")
+    run_day(folder, 10, "window=8")
+    days = live(folder)["days"]
+    assert (days["read"], list(days["bad"])) == (list(map(date, [BAD_DAY, 6, 10])), list(map(date, [7, 8, 9])))
+
+
+def test_a_backfill_is_stored_and_never_replaces_a_newer_model(replay, folder):
+    write_day(folder / "log", BAD_DAY)
+    for _ in range(2):
+        with pytest.raises(Rejected, match="stored, but not promoted"):
+            run_day(folder, BAD_DAY, "towers=[dnn]", "train.epochs=1")
+    [stored] = (record for record in registry_of(folder).records() if record["date"] == date(BAD_DAY))
+    assert (stored["base"], stored["days"]["read"]) == (None, list(map(date, [1, 2, 3, 4])))
+    assert live(folder) == replay.days[6].live
+
+
+def test_a_run_that_dies_before_the_pointer_moves_is_finished_unless_a_newer_day_has_gone_live(folder, monkeypatch):
+    """On one file with a date column, and with a column dropped, which needs a new start."""
+    days = [day_rows(day).append_column("dt", [[date(day)] * 4000]) for day in (5, 6, 7, 8)]
+    pq.write_table(pa.concat_tables(days).drop_columns("tags"), folder / "log.parquet")
+    overrides = f"data.train={folder}/log.parquet", "data.ignore=[tags]", "towers=[dnn]"
+    with monkeypatch.context() as patch:
+        patch.setattr(Registry, "promote", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            run_day(folder, 7, *overrides)
+    assert live(folder)["date"] == date(6)
+
+    overtaken = shutil.copytree(folder, folder.with_name("overtaken"))
+    registry = registry_of(overtaken)
+    shutil.copytree(registry.version(live(folder)["name"]) / "model", registry.version("2026-03-08-x") / "model")
+    registry.commit("2026-03-08-x", live(folder) | {"name": "2026-03-08-x", "date": date(8)})
+    registry.promote("2026-03-08-x", registry.pointer())
+    with pytest.raises(Rejected, match="2026-03-08-x is no older"):
+        run_day(overtaken, 7, *overrides)
+
+    stored = snapshot(folder / "models" / "versions")
+    run_day(folder, 7, *overrides)
+    assert snapshot(folder / "models" / "versions") == stored
+    assert (live(folder)["base"], live(folder)["days"]["read"]) == (None, list(map(date, [5, 6, 7])))
+    assert sum(split["rows"] for split in live(folder)["splits"].values()) == 12_000

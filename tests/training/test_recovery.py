@@ -1,0 +1,129 @@
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from safetensors.numpy import save
+
+from pipeline import exported
+from pipeline.data.shards import Shard, read_piece
+from pipeline.errors import UserError
+from pipeline.models.tower import build_tower
+from pipeline.training import checkpoints, loop, warm_start
+from pipeline.training.engine import Engine
+from pipeline.training.position import Position
+from pipeline.training.progress import Progress
+from pipeline.training.recipe import WarmStart
+from pipeline.training.recovery import Recovery
+from tests.training.harness import CPU, TABLE_SIZES, make_recipe, make_rows, run_loop, whole_state, write_splits
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_row_is_taken_once_through_any_changes_of_workers(seed):
+    random = np.random.default_rng(seed)
+    rows, steps = int(random.integers(1, 500)), int(random.integers(1, 30))
+    position, taken = Position(1, steps, [(0, rows)], 1), []
+    while position.step < steps:
+        position = position.for_workers(int(random.integers(1, 6)))
+        count = int(random.integers(1, steps - position.step + 1))
+        for rank in range(position.workers):
+            sizes = position.batch_sizes(rank)
+            assert max(sizes) <= position.largest_batch
+            taken += [row for span in position.remaining(rank) for row in range(*span)][: sum(sizes[:count])]
+        position = replace(position, step=position.step + count)
+    assert sorted(taken) == list(range(rows))
+
+
+class Died(Exception):
+    pass
+
+
+def run_until(recipe, prepared, folder, last_step):
+    """The rows of each step that this worker took, up to where it died."""
+    tower = loop.TowerLoop(recipe, lambda pieces: (read_piece(prepared, piece) for piece in pieces), folder, CPU)
+    train, fed, steps = tower.engine.train, [], []
+
+    def recording(batches, size):
+        for loss in train((fed.append(rows.row) or rows for rows in batches), size):
+            steps.append(fed[len(steps)])
+            if len(steps) == last_step:
+                raise Died
+            yield loss
+
+    tower.engine.train = recording
+    with suppress(Died):
+        tower.run()
+    dist.barrier()
+    return steps
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 2), (2, 1), (1, 2)])
+def test_a_run_that_dies_in_mid_epoch_loses_and_repeats_no_row(one_worker, two_workers, folder, before, after):
+    groups, shards = (
+        {1: one_worker, 2: two_workers},
+        write_splits(folder, train=[21_001, 19_000], valid=[40_000], test=[50]),
+    )
+    recipe = replace(make_recipe("afn", shards, "train.epochs=2", "train.batch_size=400"), checkpoint_seconds=0)
+    groups[before](run_loop, replace(recipe, checkpoint_seconds=600), folder, folder / "unbroken")
+    first = groups[before](run_until, recipe, folder, folder / "broken", recipe.steps + 40)
+    assert Progress.read(folder / "broken").newest == "2-step-32"
+    second = groups[after](run_until, recipe, folder, folder / "broken", None)
+
+    saved = [rows for steps in first for rows in steps[recipe.steps : recipe.steps + 32]]
+    assert np.sort(np.concatenate(saved + [rows for steps in second for rows in steps])).tolist() == list(range(40_001))
+    resumed, unbroken = (Progress.read(folder / name).finished[-1] for name in ("broken", "unbroken"))
+    assert resumed.auc == pytest.approx(unbroken.auc, abs=0 if before == after else 0.001)
+    assert resumed.loss == pytest.approx(unbroken.loss, abs=1e-12 if before == after else 0.002)
+    assert {path.name for path in (folder / "broken" / "checkpoints").iterdir() if "step" in path.name} == set()
+
+
+def step_on_a_bad_batch(recipe, folder):
+    engine, rows = Engine(recipe, CPU), make_rows(16)
+    before = [table.clone() for table in engine.local_weights()[-len(TABLE_SIZES) :]]
+    rows.values[3] = np.nan
+    [loss] = engine.train([rows], 16)
+    with pytest.raises(UserError, match="no longer finite"):
+        Recovery(engine, recipe, Progress(folder)).save_weights(1)
+    return loss.item(), list(map(torch.equal, before, engine.local_weights()[-len(TABLE_SIZES) :]))
+
+
+@pytest.mark.parametrize("name", ["afn", "dnn"])
+def test_a_loss_that_is_not_finite_reaches_no_table_and_no_checkpoint(one_worker, folder, name):
+    [(loss, unchanged)] = one_worker(step_on_a_bad_batch, make_recipe(name, {"train": [Shard("only", 16)]}), folder)
+    assert np.isnan(loss)
+    assert all(unchanged)
+    assert not list(folder.iterdir())
+
+
+def save_started(recipe, folder, steps):
+    engine = Engine(recipe, CPU)
+    Recovery(engine, recipe, Progress(folder))
+    list(engine.train([make_rows(200)] * steps, 200))
+    checkpoints.save(engine.state(), folder)
+
+
+@pytest.mark.parametrize("sharding", ["table_wise", "row_wise", "column_wise"])
+def test_a_warm_start_carries_weights_and_optimizers_into_grown_tables(one_worker, two_workers, folder, sharding):
+    recipe = make_recipe("afn", {"train": [Shard("only", 200)]}, f"cluster.sharding={sharding}")
+    one_worker(save_started, recipe, folder / "old", 2)
+    checkpoints.read_tower(folder / "old", tower := build_tower(recipe.tower, 4))
+    exported.write_tower(
+        folder, "afn", tower, (checkpoints.read_table(folder / "old", tower, *one) for one in enumerate(TABLE_SIZES))
+    )
+    warm_start.store_optimizers(folder / "old", 4, 10, folder / "optimizers")
+    (folder / "reused").write_bytes(save({str(index): np.int64([] if index else [40]) for index in range(4)}))
+    grown = replace(recipe, table_sizes=[120, *TABLE_SIZES[1:]])
+    start = WarmStart(f"{folder}/towers/afn", f"{folder}/optimizers", f"{folder}/reused", 0.5, 0)
+    two_workers(save_started, grown, folder / "fresh", 0)
+    two_workers(save_started, replace(grown, warm_start=start), folder / "warm", 0)
+
+    old, expected, warm = (whole_state(folder / name) for name in ("old", "fresh", "warm"))
+    expected |= {"tower": old["tower"], "adam": old["adam"]}
+    for index, size in enumerate(TABLE_SIZES):
+        key, rows = checkpoints.table_key(index), [row for row in range(size) if row != 40]
+        expected["tables"][key][rows, :10] = old["tables"][key][rows, :10]
+        [new_sums], [old_sums] = (state["adagrad"][f"tables.{key}"].values() for state in (expected, old))
+        new_sums[rows, :10] = old_sums[rows, :10] / 2
+    torch.testing.assert_close(warm, expected, rtol=0, atol=0)
