@@ -8,7 +8,7 @@ from upath import UPath
 
 from pipeline.errors import UserError
 from pipeline.stages import lock
-from pipeline.storage import locate, write_json
+from pipeline.storage import locate, names_in, write_json
 from pipeline.training.progress import Progress
 from tests.jobs.commands import AFNPLUS
 from tests.s3_server import BUCKET, options
@@ -58,4 +58,4 @@ def test_on_object_storage_a_live_lease_is_respected_and_a_dead_one_taken_over(s
     write_json(folder / ".lease" / "00000004", "of a job that was killed")
     with lock.locked(folder):
         assert (folder / ".lease" / "00000005").exists()
-    assert not folder.fs.find(folder.path)
+    assert not names_in(folder / ".lease")

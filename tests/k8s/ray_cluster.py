@@ -37,12 +37,13 @@ def two_nodes(variables):
         )
         shared["PATH"] = f"{PROGRAMS}:{shared['PATH']}"
         head = ["--head", f"--port={gcs}", f"--dashboard-port={dashboard}", "--dashboard-host=127.0.0.1"]
-        head += [f"--temp-dir={home}", f"--ray-client-server-port={client}", "--disable-usage-stats"]
+        head += [f"--ray-client-server-port={client}", "--disable-usage-stats"]
         log = stack.enter_context(Path(home, "log").open("w"))
         for role, agent in zip((head, [f"--address=127.0.0.1:{gcs}"]), agents, strict=True):
             command = [PROGRAMS / "ray", "start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", *role]
             command += [f"--dashboard-agent-listen-port={agent}", "--min-worker-port=0", "--max-worker-port=0"]
-            command += ["--object-store-memory=200000000"]
+            # Nodes that shared a folder would unpack a working directory over each other's.
+            command += ["--object-store-memory=200000000", f"--temp-dir={home}/{agent}"]
             # The second node needs the variable to join, and is held to loopback by its address.
             allowed = {} if role is head else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
             node = psutil.Popen(command, env=shared | allowed, cwd=home, stdout=log, stderr=subprocess.STDOUT)

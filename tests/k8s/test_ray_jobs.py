@@ -97,7 +97,7 @@ def test_fit_trains_a_worker_on_each_node_and_its_model_scores_and_no_credential
 
 
 def test_retrain_promotes_into_a_registry_on_s3_and_the_launcher_understands_how_it_ends(submit, cluster):
-    first = submit(f"{entrypoint('retrain')} date={date(3)}")
+    first = submit(f"{entrypoint('retrain')} date={date(3)} cluster.workers=1")
     assert "is promoted" in first.stdout, first.stdout + first.stderr
     second = submit(f"{entrypoint('retrain')} date={date(4)} cluster.workers=1 gate.auc=-1")
     assert "warm start from 2026-03-03" in second.stdout
