@@ -5,6 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
+from pipeline.errors import UserError
 from pipeline.kubernetes import Api, run_day
 
 if __name__ == "__main__":
@@ -15,4 +16,7 @@ if __name__ == "__main__":
     parser.add_argument("--poll-seconds", type=float, default=15)
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run_day(Api(arguments.account), arguments.job, arguments.template, arguments.poll_seconds))
+    try:
+        sys.exit(run_day(Api(arguments.account), arguments.job, arguments.template, arguments.poll_seconds))
+    except (UserError, OSError) as error:
+        sys.exit(f"afnplus: {error}")

@@ -13,9 +13,10 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-from pipeline.errors import Rejected
+from pipeline.errors import Rejected, UserError
 
 SCHEDULED, DATE = "batch.kubernetes.io/cronjob-scheduled-timestamp", "afnplus/date"
+OVERRIDES = "afnplus/overrides"
 OWNER = "afnplus/job-uid"
 ENDED = ("Complete", "Failed", "ValidationFailed")
 FAILED = 1
@@ -98,6 +99,12 @@ def day_of(job: Resource) -> date:
 
 def _for_job(template: Resource, job: Resource) -> Resource:
     day, owner = day_of(job), {key: job["metadata"][key] for key in ("name", "uid")}
+    overrides = [f"date={day}", *job["metadata"].get("annotations", {}).get(OVERRIDES, "").split()]
+    for override in overrides:
+        if not re.fullmatch(r"[\w.]+=[\w.-]+", override):
+            raise UserError(
+                f"{OVERRIDES} holds {override!r}. It goes through a shell, so it takes plain KEY=VALUE only."
+            )
     return {
         "apiVersion": template["apiVersion"],
         "kind": template["kind"],
@@ -107,5 +114,6 @@ def _for_job(template: Resource, job: Resource) -> Resource:
             # It is deleted with the Job, when the CronJob's history has no more room.
             "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", **owner}],
         },
-        "spec": template["spec"] | {"suspend": False, "entrypoint": f"{template['spec']['entrypoint']} date={day}"},
+        "spec": template["spec"]
+        | {"suspend": False, "entrypoint": " ".join([template["spec"]["entrypoint"], *overrides])},
     }

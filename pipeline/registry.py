@@ -4,6 +4,7 @@ The pointer is the newest of a row of numbered files. To move it is to create th
 which only one of two racing writers can do.
 """
 
+import fnmatch
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -82,7 +83,7 @@ class Registry:
     def records(self, since: str = "") -> list[Record]:
         """Oldest first. A version exists once it has its record."""
         names = (name for name in names_in(self.folder / "versions") if name >= since)
-        records = (self.record(name) for name in names if (self.version(name) / RECORD).is_file())
+        records = (self.record(name) for name in names if self.has_record(name))
         return sorted(records, key=lambda record: (record["date"], record["created"]))
 
     def commit(self, name: str, record: Record) -> None:
@@ -91,6 +92,9 @@ class Registry:
             self.version(name) / RECORD,
             {"format_version": FORMAT_VERSION, "name": name, "created": time.time(), **record},
         )
+
+    def has_record(self, name: str) -> bool:
+        return (self.version(name) / RECORD).is_file()
 
     def has_model(self, name: str) -> bool:
         return (self.version(name) / "model" / "manifest.json").is_file()
@@ -106,7 +110,7 @@ class Registry:
         return matches[0]
 
     def pointer(self) -> Pointer:
-        if not (names := names_in(self.folder / "live")):
+        if not (names := fnmatch.filter(names_in(self.folder / "live"), "[0-9]" * 8 + ".json")):
             return Pointer()
         path = self.folder / "live" / names[-1]
         stored = read_json(path)
@@ -136,10 +140,10 @@ class Registry:
             raise PointerMoved("Another job has just changed the live version. Look at it, and try again.") from error
 
     def retain(self, count: int) -> None:
-        """Deletes the weights of all but the newest versions, the live one and the one before it. Records stay."""
+        """Deletes the weights of all but the last versions made, the live one and the one before it. Records stay."""
         names = [name for name in names_in(self.folder / "versions") if "model" in names_in(self.version(name))]
-        records = [self.record(name) for name in names if (self.version(name) / RECORD).is_file()]
-        for record in sorted(records, key=lambda record: (record["date"], record["created"]))[:-count]:
+        records = [self.record(name) for name in names if self.has_record(name)]
+        for record in sorted(records, key=lambda record: record["created"])[:-count]:
             if record["name"] not in self.pointer().stack[-2:]:
                 # The manifest goes first, so that a half-deleted model is never promoted.
                 for part in ("model/manifest.json", "optimizers", "model"):

@@ -108,10 +108,11 @@ def is_local(path: UPath) -> bool:
 def names_in(folder: UPath) -> list[str]:
     """In order, without hidden ones; none if there is no such folder."""
     try:
-        names = (name.rstrip("/").rsplit("/", 1)[-1] for name in folder.fs.ls(folder.path, detail=False))
+        # A folder made in S3's console lists itself, under an empty name.
+        names = (name[len(folder.path) :].strip("/") for name in folder.fs.ls(folder.path, detail=False))
     except FileNotFoundError:
         return []
-    return sorted(name for name in names if not name.startswith("."))
+    return sorted(name for name in names if name and not name.startswith("."))
 
 
 def copy_into(source: UPath, target: UPath) -> None:

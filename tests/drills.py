@@ -52,6 +52,7 @@ class Drill:
             "data.label=click",
             "data.date=dt",
             "train.epochs=2",
+            "towers=[afn]",
         ]
         command += [f"date={date(day)}", f"registry={registry}", "run.checkpoint_seconds=0"]
         with (self.folder / "output").open("w") as output:

@@ -2,12 +2,10 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import fsspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from pipeline import load_model
@@ -68,10 +66,3 @@ def test_a_later_format_a_damaged_file_and_a_wrong_folder_are_refused(fitted, tm
     (folder / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="format version 99"):
         load_model(folder)
-
-
-@pytest.mark.parametrize("stored", sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda path: path.name)
-def test_a_model_of_each_format_version_scores_as_it_did_when_written(stored):
-    """Each folder holds a small model of the built-in log, and rows that it scored. They never change."""
-    scored = pq.read_table(stored / "scored.parquet")
-    assert load_model(stored / "model").predict(scored) == pytest.approx(scored["probability"].to_numpy(), abs=1e-6)

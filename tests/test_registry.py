@@ -16,6 +16,7 @@ def registry(request, tmp_path):
     folder = locate(str(tmp_path))
     if request.param == "s3":
         folder = UPath(f"s3://{BUCKET}/{tmp_path.name}", **options(request.getfixturevalue("s3")))
+        folder.fs.touch(f"{folder.path}/")
     registry = Registry.open(folder, may_be_new=True)
     registry.create()
     for name in NAMES:

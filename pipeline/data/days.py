@@ -1,8 +1,7 @@
 """A log's days: which files hold each, and which of their rows a retrain takes. A day counts from 1970, in UTC."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +12,9 @@ from pipeline.data.raw.files import list_location, read_partition
 from pipeline.data.raw.listing import Listed
 from pipeline.data.splits import EXCLUDED, SplitRule, thinned
 from pipeline.data.times import DAY, describe_time, read_seconds
-from pipeline.data.values import MISSING_KEY
+from pipeline.errors import UserError
 from pipeline.settings import DataSettings
+from pipeline.storage import fingerprint
 
 
 def day_name(day: int) -> str:
@@ -25,26 +25,49 @@ def day_number(name: object) -> int:
     return int(np.datetime64(str(name), "D").astype(int))
 
 
-def list_days(data: DataSettings, days: Collection[int]) -> dict[int | None, dict[UPath, Listed]]:
-    """The files in each day's partition; no other day's is entered. Under None, files in no such partition."""
+@dataclass(frozen=True)
+class DayFiles:
+    # By day. A log without date partitions has all its files under None.
+    files: dict[int | None, dict[UPath, Listed]]
+    # Days whose partitions cannot be listed, with the reason.
+    refused: dict[int, str]
 
-    @cache
-    def day_of(folder: str) -> int | None:
-        if not folder.startswith(f"{data.date}="):
-            return None
-        [seconds] = read_seconds(pa.array([read_partition(folder)[1]], pa.string()), data.time_format).tolist()
-        return MISSING_KEY if seconds == MISSING_KEY else seconds // DAY
+    @classmethod
+    def find(cls, data: DataSettings, days: Sequence[int]) -> "DayFiles":
+        """Enters no other day's partition. Only the last day's must be in order."""
+        try:
+            return cls(_list_days(data, days), {})
+        except UserError:
+            files, refused = _list_days(data, days[-1:]), {}
+        for day in days[:-1]:
+            try:
+                files |= _list_days(data, [day])
+            except UserError as error:
+                refused[day] = str(error)
+        return cls(files, refused)
+
+    def version(self, day: int) -> str:
+        listed = self.files.get(day, self.files.get(None, {}))
+        return fingerprint([(str(path), entry.version) for path, entry in listed.items()])
+
+
+def _list_days(data: DataSettings, days: Collection[int]) -> dict[int | None, dict[UPath, Listed]]:
+    day_of: dict[str, int] = {}
 
     def is_wanted(folder: str) -> bool:
-        return day_of(folder) is None or day_of(folder) in days
+        if folder.startswith(f"{data.date}=") and folder not in day_of:
+            [seconds] = read_seconds(pa.array([read_partition(folder)[1]], pa.string()), data.time_format).tolist()
+            day_of[folder] = seconds // DAY
+        return folder not in day_of or day_of[folder] in days
 
     assert data.train
     grouped: dict[int | None, dict[UPath, Listed]] = {}
     for path, listed in list_location(data.train, is_wanted=is_wanted).items():
         if all(map(is_wanted, path.parent.parts)):
-            named = (day for day in map(day_of, path.parent.parts) if day is not None)
+            named = (day_of[folder] for folder in path.parent.parts if folder in day_of)
             grouped.setdefault(next(named, None), {})[path] = listed
-    return grouped
+    # Beside date partitions, a file such as a README belongs to no day.
+    return {day: files for day, files in grouped.items() if day is not None or not day_of}
 
 
 @dataclass(frozen=True)

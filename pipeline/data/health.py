@@ -47,9 +47,8 @@ class DayTotals:
         return DayStats(self.rows, self.clicks, {name: count / self.rows for name, count in self.missing.items()})
 
 
-def problem(totals: DayTotals, usual: Sequence[DayStats], live_auc: float | None, checks: CheckSettings) -> str | None:
-    """Why the day cannot be trusted, if it cannot. `live_auc` is what the live model scored on its own day."""
-    day = totals.stats()
+def change(day: DayStats, usual: Sequence[DayStats], checks: CheckSettings) -> str | None:
+    """How the day differs too much from the usual ones, if it does."""
     if day.rows < checks.min_rows * (rows := median(other.rows for other in usual)):
         return f"it has {day.rows:,} rows, where {rows:,.0f} are usual (checks.min_rows)"
     log_odds = median(other.log_odds for other in usual)
@@ -63,8 +62,13 @@ def problem(totals: DayTotals, usual: Sequence[DayStats], live_auc: float | None
             return (
                 f"column {name!r} is missing in {share:.1%} of its rows, where {before:.1%} is usual (checks.null_rise)"
             )
-    _, amounts = totals.live.scores.totals()
-    if live_auc is not None and live_auc > 0.5 and amounts.sum(axis=0).all():
+    return None
+
+
+def collapse(live: Metrics, live_auc: float, checks: CheckSettings) -> str | None:
+    """Says so if the live model has lost most of its skill on a day. `live_auc` is what it scored on its own."""
+    _, amounts = live.scores.totals()
+    if live_auc > 0.5 and amounts.sum(axis=0).all():
         error = math.sqrt((amounts * np.square(auc_influence(amounts))).sum())
         if auc(amounts) + STANDARD_ERRORS * error < 0.5 + checks.min_lift * (live_auc - 0.5):
             return (

@@ -5,8 +5,7 @@ import secrets
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 from unittest.mock import patch
 
 import psutil
@@ -14,7 +13,7 @@ from upath import UPath
 
 from pipeline.errors import UserError
 from pipeline.settings import ClusterSettings
-from pipeline.storage import make_folder
+from pipeline.stages.logs import output_to
 
 EMBEDDED_ENVIRONMENT = {
     # Despite its name, this makes every Ray process bind to loopback.
@@ -55,7 +54,7 @@ class Cluster:
     def connect(self) -> None:
         if self._is_connected:
             return
-        self._resources.enter_context(_output_to(self._logs / "ray.log"))
+        self._resources.enter_context(output_to(self._logs / "ray.log"))
         self._resources.enter_context(embedded_ray() if self.is_embedded else _joined_ray(self._address))
         self._is_connected = True
         if not self.is_embedded:
@@ -110,28 +109,3 @@ def _joined_ray(address: str | None) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
-
-
-@contextmanager
-def _output_to(log: UPath) -> Iterator[None]:
-    """Appends what libraries print, here or in a worker, to `log`. A remote log is written at the end."""
-    try:
-        make_folder(log.parent)
-    except OSError as error:
-        raise UserError(f"Cannot write to {log.parent.parent}: {error}") from error
-    with ExitStack() as stack:
-        local = Path(stack.enter_context(tempfile.TemporaryDirectory()), log.name) if log.protocol else Path(log.path)
-        stream = stack.enter_context(local.open("a", buffering=1, encoding="utf-8"))
-        terminal = os.dup(2)
-        os.dup2(stream.fileno(), 2)
-        try:
-            with redirect_stdout(sys.stderr):
-                yield
-        finally:
-            # The log may be on a disk that is full, which must not hide the error that says so.
-            with suppress(OSError):
-                sys.stderr.flush()
-            os.dup2(terminal, 2)
-            os.close(terminal)
-            if log.protocol:
-                log.write_bytes((log.read_bytes() if log.exists() else b"") + local.read_bytes())

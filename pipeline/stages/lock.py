@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from upath import UPath
 
 from pipeline.errors import UserError
+from pipeline.stages.background import repeating
 from pipeline.storage import create_json, is_local, names_in, read_json, remove, write_json
 
 # On object storage a holder rewrites its lease this often; one that stands still this long is taken over.
@@ -37,7 +37,7 @@ def _file_lock(folder: UPath) -> Iterator[None]:
 
 @contextmanager
 def _lease(folder: UPath) -> Iterator[None]:
-    leases, is_over = folder / ".lease", threading.Event()
+    leases = folder / ".lease"
     held = names_in(leases)
     if held:
         _await_silence(leases / held[-1], folder)
@@ -46,20 +46,10 @@ def _lease(folder: UPath) -> Iterator[None]:
         create_json(mine, uuid.uuid4().hex)
     except FileExistsError as error:
         raise _taken(folder) from error
-
-    def beat() -> None:
-        while not is_over.wait(BEAT_SECONDS):
-            # If the storage is away, the job's own writes will say so.
-            with suppress(Exception):
-                write_json(mine, uuid.uuid4().hex)
-
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(lambda: write_json(mine, uuid.uuid4().hex), BEAT_SECONDS):
+            yield
     finally:
-        is_over.set()
-        thread.join()
         with suppress(Exception):
             remove(leases)
 

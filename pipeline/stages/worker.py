@@ -1,6 +1,7 @@
 """What each Ray Train worker runs: it joins its peers, and trains on a Ray Data stream."""
 
 import ctypes
+import gc
 import os
 import socket
 import uuid
@@ -44,6 +45,8 @@ class TowerJob:
 
 
 def run_worker(job: TowerJob) -> None:
+    # Collecting garbage would take a fifth of the time of these imports.
+    gc.disable()
     # Only workers import these: TorchRec's CUDA build fails on a node without a driver, such as a head.
     import torch
     import torch.distributed as dist
@@ -51,6 +54,8 @@ def run_worker(job: TowerJob) -> None:
 
     from pipeline.training.loop import TowerLoop
 
+    gc.freeze()
+    gc.enable()
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)
     _keep_freed_memory()

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pipeline.errors import Rejected
-from pipeline.kubernetes import OWNER, SCHEDULED
+from pipeline.kubernetes import OVERRIDES, OWNER, SCHEDULED
 from tests.jobs.commands import environment
 from tests.k8s.api_server import api_server
 from tests.k8s.manifests import OVERLAYS, built, manifest
@@ -73,7 +73,9 @@ class Day:
     def __init__(self, cluster, name):
         self.cluster, self.name = cluster, name
         cluster.kubectl("create", "job", name, "--from=cronjob/afnplus-retrain")
-        cluster.kubectl("annotate", f"job/{name}", f"{SCHEDULED}=2026-03-08T23:50:00Z")
+        cluster.kubectl(
+            "annotate", f"job/{name}", f"{SCHEDULED}=2026-03-08T23:50:00Z", f"{OVERRIDES}=checks.enabled=false"
+        )
         self.job = cluster.get(f"job/{name}")
 
     def start_pod(self):
@@ -106,7 +108,10 @@ def test_a_failed_day_is_retried_with_the_same_date_until_it_succeeds(cluster):
         day.end(rayjob, code)
         assert pod.wait(30) == expected
     template = cluster.get("rayjob/afnplus-retrain")["spec"]
-    expected = template | {"suspend": False, "entrypoint": f"{template['entrypoint']} date=2026-03-07"}
+    expected = template | {
+        "suspend": False,
+        "entrypoint": f"{template['entrypoint']} date=2026-03-07 checks.enabled=false",
+    }
     assert [rayjob["spec"] for rayjob in day.rayjobs()] == [expected] * 2
     assert all(len(rayjob["metadata"]["name"]) <= 47 for rayjob in day.rayjobs())
 

@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -99,23 +98,6 @@ def test_a_finished_model_is_never_silently_replaced(fitted, tmp_path, job, chan
     with pytest.raises(UserError, match=r"run\.overwrite=true"):
         run_stage(job, folder, *SMALL_RUN, change)
     assert snapshot(folder) == before
-
-
-@pytest.mark.usefixtures("shared_ray")
-def test_a_run_of_format_1_is_recognised_and_resumes_from_its_checkpoints(tmp_path, capsys):
-    folder = shutil.copytree(Path(__file__).parents[1] / "formats" / "1" / "run", tmp_path / "run")
-    stored, overrides = metrics_of(folder), ["data.synthetic.rows=600", "data.min_count=8", "train.epochs=2"]
-    overrides += ["towers=[afn]", "towers.afn.embedding_dim=4", "towers.afn.log_neurons=2", "towers.afn.hidden=[4]"]
-    run_stage("fit", folder, *overrides)
-    assert "already finished" in capsys.readouterr().out
-
-    for made in ("model", "combiner", "towers/afn/logits"):
-        shutil.rmtree(folder / made)
-    (folder / "towers" / "afn" / "_manifest.json").unlink()
-    checkpoints = snapshot(folder / "towers" / "afn" / "checkpoints")
-    run_stage("fit", folder, *overrides)
-    assert snapshot(folder / "towers" / "afn" / "checkpoints") == checkpoints
-    assert metrics_of(folder)["ensemble"]["test"] == pytest.approx(stored["ensemble"]["test"], abs=1e-5)
 
 
 def test_a_stage_refuses_missing_or_stale_inputs(fitted, tmp_path):

@@ -1,6 +1,7 @@
-"""Six days are replayed once, of which the fourth has its labels shuffled. Other tests go on from a copy."""
+"""Six days are replayed once, of which the fourth has its labels shuffled. Other tests go on from there."""
 
 import shutil
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,8 +12,11 @@ from sklearn.metrics import roc_auc_score
 
 from pipeline import load_model
 from pipeline.data.cells import Cells
+from pipeline.data.days import day_name, day_number
 from pipeline.errors import Rejected, UserError
 from pipeline.registry import Registry
+from pipeline.stages.daily.assignment import Assignment
+from pipeline.stages.daily.candidate import Candidate
 from pipeline.stages.daily.models import models
 from pipeline.stages.daily.retrain import retrain
 from pipeline.storage import locate
@@ -24,15 +28,18 @@ pytestmark = pytest.mark.usefixtures("shared_ray")
 PROBE, BAD_DAY = day_rows(7, 3000), 4
 
 
+def day_settings(folder, day, *overrides):
+    given = f"data.train={folder}/log", "data.label=click", "data.date=dt", f"registry={folder}/models"
+    return settings(*given, "train.epochs=4", f"date={date(day)}", *overrides, job="retrain")
+
+
 def run_day(folder, day, *overrides):
-    given = (
-        f"data.train={folder}/log",
-        "data.label=click",
-        "data.date=dt",
-        f"registry={folder}/models",
-        "train.epochs=4",
-    )
-    retrain(settings(*given, f"date={date(day)}", *overrides, job="retrain"))
+    retrain(day_settings(folder, day, *overrides))
+
+
+def assignment(folder, day, *overrides):
+    chosen = day_settings(folder, day, *overrides)
+    return Assignment.make(chosen, registry_of(folder), day_number(date(day)), live(folder))
 
 
 def run_models(folder, *overrides):
@@ -69,7 +76,11 @@ def replay(shared_ray, tmp_path_factory):
 
 @pytest.fixture
 def folder(replay, tmp_path):
-    return shutil.copytree(replay.folder, tmp_path / "copy")
+    """Files go by their paths, so each test gets the replay's own folder, and it is put back afterwards."""
+    shutil.copytree(replay.folder, tmp_path / "saved")
+    yield replay.folder
+    shutil.rmtree(replay.folder)
+    shutil.copytree(tmp_path / "saved", replay.folder)
 
 
 def test_every_day_but_the_corrupted_one_is_promoted(replay):
@@ -82,7 +93,7 @@ def test_every_day_but_the_corrupted_one_is_promoted(replay):
 
 def test_each_good_row_trains_once_and_the_bad_day_never(replay):
     records = [day.live for number, day in replay.days.items() if number != BAD_DAY]
-    assert [record["days"]["read"] for record in records] == [
+    assert [list(record["days"]["read"]) for record in records] == [
         list(map(date, days)) for days in ([1], [1, 2], [2, 3], [3, 5], [5, 6])
     ]
     assert [list(record["days"]["bad"]) for record in records] == [[], [], [], [date(BAD_DAY)], [date(BAD_DAY)]]
@@ -123,6 +134,29 @@ def test_rollback_restores_the_earlier_scores_exactly_and_no_rerun_undoes_it(rep
     assert states == ["was live, deleted", "was live", "previous", "was live", "live"]
 
 
+def test_which_days_the_next_run_reads(folder):
+    def days(*overrides):
+        return [int(day_name(day)[-2:]) for day in assignment(folder, 7, *overrides).days if day_name(day) >= date(1)]
+
+    write_day(folder / "log", 7)
+    assert days() == days("checks.enabled=false") == days("window=30") == [6, 7]
+    assert days("from_scratch=true") == [1, 2, 3, 5, 6, 7]
+    run_models(folder, "action=rollback")
+    assert days() == [5, 7]
+    write_day(folder / "log", 6, day_rows(6, 4001))
+    assert days() == [5, 6, 7]
+
+
+def test_a_version_is_made_once_whatever_the_run_dir(folder, tmp_path):
+    write_day(folder / "log", 7)
+    task = assignment(folder, 7, f"run.dir={tmp_path}/run")
+    task.registry.commit(task.name, {})
+    before = snapshot(folder / "models" / "versions")
+    with closing(Candidate(task)) as candidate:
+        candidate.make_version()
+    assert snapshot(folder / "models" / "versions") == before
+
+
 def test_a_finished_day_again_changes_nothing(folder):
     write_day(folder / "log", 5, day_rows(5, 4100))
     before = snapshot(folder)
@@ -157,7 +191,7 @@ def test_a_bad_day_stops_with_its_reason(replay, folder, table, reason):
     with pytest.raises(UserError, match=reason) as caught:
         run_day(folder, 7)
     assert caught.value.EXIT_CODE == 2
-    assert registry_of(folder).records() == registry_of(replay.folder).records()
+    assert registry_of(folder).records()[-1] == live(folder) == replay.days[6].live
 
 
 def test_a_worse_model_is_rejected_for_good_and_the_next_day_leaves_out_what_is_bad(replay, folder):
@@ -170,27 +204,34 @@ def test_a_worse_model_is_rejected_for_good_and_the_next_day_leaves_out_what_is_
     assert snapshot(folder) == before
     assert (scores(folder) == replay.days[6].scores).all()
 
-    # Day 8 is cut short and day 9 never came. Day 4 has been repaired, and no day outside the window is opened.
+    # Day 8 is cut short and day 9 misnamed. Day 4 has been repaired, and no day outside the window is opened.
     for day in (BAD_DAY, 8, 10):
         write_day(folder / "log", day)
     for day in (1, 8):
         (folder / "log" / f"dt={date(day)}" / "part-0.parquet").write_bytes(b"PAR1 cut short")
+    (folder / "log" / "README").write_text("Belongs to no day.")
+    (folder / "log" / f"dt={date(9)}").mkdir()
+    (folder / "log" / f"dt={date(9)}" / "_part.csv").touch()
     run_day(folder, 10, "window=8")
     days = live(folder)["days"]
-    assert (days["read"], list(days["bad"])) == (list(map(date, [BAD_DAY, 6, 10])), list(map(date, [7, 8, 9])))
+    assert (list(days["read"]), list(days["bad"])) == (list(map(date, [BAD_DAY, 6, 10])), list(map(date, [7, 8, 9])))
 
 
 def test_a_backfill_is_stored_and_never_replaces_a_newer_model(replay, folder):
-    write_day(folder / "log", BAD_DAY)
+    """Its day has a column that the earlier ones lack."""
+    write_day(folder / "log", BAD_DAY, changed(day_rows(BAD_DAY), slot=np.arange(4000) % 3))
     for _ in range(2):
         with pytest.raises(Rejected, match="stored, but not promoted"):
             run_day(folder, BAD_DAY, "towers=[dnn]", "train.epochs=1")
     [stored] = (record for record in registry_of(folder).records() if record["date"] == date(BAD_DAY))
-    assert (stored["base"], stored["days"]["read"]) == (None, list(map(date, [1, 2, 3, 4])))
+    assert (stored["base"], list(stored["days"]["read"])) == (None, list(map(date, [1, 2, 3, 4])))
+    assert "slot" in load_model(registry_of(folder).version(stored["name"]) / "model").columns
     assert live(folder) == replay.days[6].live
 
 
-def test_a_run_that_dies_before_the_pointer_moves_is_finished_unless_a_newer_day_has_gone_live(folder, monkeypatch):
+def test_a_run_that_dies_before_the_pointer_moves_is_finished_unless_a_newer_day_has_gone_live(
+    folder, monkeypatch, tmp_path
+):
     """On one file with a date column, and with a column dropped, which needs a new start."""
     days = [day_rows(day).append_column("dt", [[date(day)] * 4000]) for day in (5, 6, 7, 8)]
     pq.write_table(pa.concat_tables(days).drop_columns("tags"), folder / "log.parquet")
@@ -201,7 +242,7 @@ def test_a_run_that_dies_before_the_pointer_moves_is_finished_unless_a_newer_day
             run_day(folder, 7, *overrides)
     assert live(folder)["date"] == date(6)
 
-    overtaken = shutil.copytree(folder, folder.with_name("overtaken"))
+    overtaken = shutil.copytree(folder, tmp_path / "overtaken")
     registry = registry_of(overtaken)
     shutil.copytree(registry.version(live(folder)["name"]) / "model", registry.version("2026-03-08-x") / "model")
     registry.commit("2026-03-08-x", live(folder) | {"name": "2026-03-08-x", "date": date(8)})
@@ -212,5 +253,5 @@ def test_a_run_that_dies_before_the_pointer_moves_is_finished_unless_a_newer_day
     stored = snapshot(folder / "models" / "versions")
     run_day(folder, 7, *overrides)
     assert snapshot(folder / "models" / "versions") == stored
-    assert (live(folder)["base"], live(folder)["days"]["read"]) == (None, list(map(date, [5, 6, 7])))
+    assert (live(folder)["base"], list(live(folder)["days"]["read"])) == (None, list(map(date, [5, 6, 7])))
     assert sum(split["rows"] for split in live(folder)["splits"].values()) == 12_000

@@ -143,7 +143,7 @@ def _read(extent: Extent, columns: Sequence[str], keep_blank: bool) -> Iterator[
             arrays = [
                 batch[spellings[name]]
                 if name in spellings
-                else pa.repeat(pa.scalar(partitions[name], pa.string()), len(batch))
+                else pa.repeat(pa.scalar(partitions.get(name), pa.string()), len(batch))
                 for name in columns
             ]
             table = pa.table(arrays, columns)

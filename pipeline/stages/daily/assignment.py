@@ -4,10 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from upath import UPath
-
-from pipeline.data.days import day_name, day_number, list_days
-from pipeline.data.raw.listing import Listed
+from pipeline.data.days import DayFiles, day_name, day_number
 from pipeline.errors import UserError
 from pipeline.registry import Record, Registry
 from pipeline.settings import RetrainSettings
@@ -41,11 +38,7 @@ class Assignment:
             reason = "from_scratch=true"
         elif live["lineage"] != lineage(settings):
             reason = "the settings of the features or towers have changed"
-        bad_days = dict(live["days"]["bad"]) if live and settings.checks.enabled else {}
-        ever_live = registry.pointer().ever_live
-        for date, record in {r["date"]: r for r in registry.records(day_name(day - settings.window + 1))}.items():
-            if record["decision"]["outcome"] == "rejected" and record["name"] not in ever_live:
-                bad_days[date] = {"reason": "the gate rejected its model"}
+        bad_days = _bad_days(registry, live, day_name(day - settings.window + 1)) if live else {}
         bad_days.pop(day_name(day), None)
         return cls(settings, registry, day, live, reason, bad_days)
 
@@ -56,32 +49,39 @@ class Assignment:
 
     @property
     def window(self) -> range:
-        return range(self.day - self.settings.window + 1, self.day + 1)
+        """For a warm start, no further back than the base remembers what it has seen."""
+        first = self.day - self.settings.window + 1
+        return range(max(first, day_number(self.base["days"]["first"])) if self.base else first, self.day + 1)
 
     @property
-    def leftover_day(self) -> int | None:
-        """The base's own day, whose held-out rows it has not trained on."""
+    def base_day(self) -> int | None:
+        """Whose held-out rows the base has not trained on."""
         return day_number(self.base["date"]) if self.base else None
 
+    @property
+    def is_base_day_unchanged(self) -> bool:
+        """Whether those rows can still be told from the rest."""
+        assert self.base
+        return self.base["days"]["read"][self.base["date"]] in (
+            None,
+            self.listing.version(day_number(self.base["date"])),
+        )
+
     @cached_property
-    def files(self) -> dict[int | None, dict[UPath, Listed]]:
-        data, files = self.settings.data, list_days(self.settings.data, self._unseen)
-        if self.day not in files and None not in files:
+    def listing(self) -> DayFiles:
+        data, listing = self.settings.data, DayFiles.find(self.settings.data, self._unseen)
+        if self.day not in listing.files and None not in listing.files:
             raise UserError(
                 f"data.train={data.train} has no files for {day_name(self.day)}, "
                 f"in a folder such as {data.date}={day_name(self.day)}."
             )
-        return files
-
-    def version_of(self, day: int) -> str:
-        listed = self.files.get(day, self.files.get(None, {}))
-        return fingerprint([(str(path), entry.version) for path, entry in listed.items()])
+        return listing
 
     @cached_property
     def skipped(self) -> dict[int, dict[str, Any]]:
         """The bad days whose files have not been replaced since."""
         known = {day: self.bad_days[day_name(day)] for day in self._unseen if day_name(day) in self.bad_days}
-        return {day: bad for day, bad in known.items() if bad.get("files") in (None, self.version_of(day))}
+        return {day: bad for day, bad in known.items() if bad["files"] in (None, self.listing.version(day))}
 
     @property
     def days(self) -> list[int]:
@@ -90,21 +90,49 @@ class Assignment:
 
     @cached_property
     def data_fingerprint(self) -> str:
-        settings = self.settings
-        given = data_settings(settings), settings.data.columns, settings.checks.model_dump(), settings.gate.enabled
-        versions = {day: self.version_of(day) for day in self.days}
-        return fingerprint(given, settings.window, versions, self.live and self.live["name"], bool(self.base))
+        return fingerprint(self._inputs, self.live and self.live["name"], bool(self.base))
 
     @cached_property
+    def request(self) -> str:
+        """Of the settings and files, whichever version is live."""
+        return fingerprint(self._inputs, self.settings.model_dump(include={"towers", "train", "seed", "gate"}))
+
+    @property
     def name(self) -> str:
         """The same command on the same inputs has the same name, and so resumes."""
-        training = self.settings.model_dump(include={"towers", "train", "seed", "gate"})
-        return f"{day_name(self.day)}-{fingerprint(self.data_fingerprint, training)[:8]}"
+        return f"{day_name(self.day)}-{fingerprint(self.data_fingerprint, self.request)[:8]}"
+
+    @property
+    def _inputs(self) -> list[Any]:
+        settings, versions = self.settings, {day: self.listing.version(day) for day in self._unseen}
+        return [
+            data_settings(settings),
+            settings.data.columns,
+            settings.checks.model_dump(),
+            settings.gate.enabled,
+            versions,
+        ]
 
     @property
     def _unseen(self) -> list[int]:
-        seen = set(map(day_number, self.base["days"]["seen"])) - {self.leftover_day} if self.base else set()
+        seen = set(map(day_number, self.base["days"]["seen"])) - {self.base_day} if self.base else set()
         return [day for day in self.window if day not in seen]
+
+
+def _bad_days(registry: Registry, live: Record, since: str) -> dict[str, dict[str, Any]]:
+    """Those that failed a check, and the new days of any model that was rejected or rolled back."""
+    bad_days, ever_live = dict(live["days"]["bad"]), registry.pointer().ever_live
+    for record in registry.records(since):
+        if record["name"] in ever_live:
+            reason = "its model was rolled back" if record["date"] > live["date"] else None
+        else:
+            # With other settings, they are the likelier cause.
+            is_rejected = record["decision"]["outcome"] == "rejected" and record["lineage"] == live["lineage"]
+            reason = "the gate rejected a model that trained on it" if is_rejected else None
+        for day, files in record["days"]["read"].items() if reason else ():
+            if day not in live["days"]["seen"]:
+                bad_days[day] = {"reason": reason, "files": files}
+    return bad_days
 
 
 def lineage(settings: RetrainSettings) -> str:

@@ -1,6 +1,8 @@
 """A retrain's model: `fit` on its days, the gate, and the version that it becomes."""
 
+import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,9 @@ from pipeline.stages import summary, tracking
 from pipeline.stages.combine import read_combiner
 from pipeline.stages.daily.assignment import Assignment, lineage
 from pipeline.stages.fit import Fit
-from pipeline.storage import copy_into, remove
+from pipeline.stages.lock import locked
+from pipeline.stages.run import MARKER
+from pipeline.storage import copy_into, remove, write_json
 from pipeline.training.progress import Progress
 from pipeline.training.warm_start import store_optimizers
 
@@ -38,9 +42,18 @@ class Candidate(Fit):
 
     def make_version(self) -> None:
         task = self.assignment
+        work = task.registry.work(task.name)
+        write_json(work / MARKER, {"started": time.time()})
+        self.claim()
+        # A run.dir of the user's keeps no other run from making the same version.
+        with nullcontext() if work == self.run.folder else locked(work):
+            if not task.registry.has_record(task.name):
+                self._make_version()
+
+    def _make_version(self) -> None:
+        task = self.assignment
         start = f"warm start from {task.base['name']}" if task.base else f"from scratch, since {task.from_scratch}"
         self.terminal.say(f"Version {task.name}: {start}.")
-        self.claim()
         self.fit()
         # So that its log is whole.
         self.cluster.close()
@@ -53,6 +66,7 @@ class Candidate(Fit):
         record = {
             "date": day_name(task.day),
             "lineage": lineage(task.settings),
+            "request": task.request,
             "base": task.base and task.base["name"],
             # Every column that the log is known to have had.
             "columns": sorted({*prepared["table_columns"], *task.settings.data.ignore}),

@@ -1,7 +1,7 @@
 """One task's look at a staged block: its days' totals, and the live model's scores on some of its rows."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +28,7 @@ SAMPLE_ROWS = 2**13
 class Inspection:
     rule: DayRule
     days: Collection[int]
-    features: Sequence[str]
+    features: Collection[str]
     # The live model, if it is to score; and where its logits on the test rows go.
     live: UPath | None
     live_logits: UPath
@@ -51,7 +51,7 @@ def inspect(block: StagedBlock, task: Inspection) -> dict[int, DayTotals]:
         if is_test.any():
             write_logits(task.live_logits, "test", shard_name(rows[is_test]), rows[is_test], logits[is_test])
 
-    missing = {name: _is_missing(columns[name]) for name in task.features}
+    missing = {name: _is_missing(columns[name]) for name in sorted(task.features)}
     found = {}
     for day in np.unique(days[is_wanted]).tolist():
         chosen = days == day

@@ -28,7 +28,7 @@ def _row(record: Record, pointer: Pointer, registry: Registry) -> list[str]:
         state if registry.has_model(name) else f"{state}, deleted",
         record["decision"]["outcome"],
         record["base"] or "scratch",
-        f"{len(days)}, from {days[0]}",
+        f"{len(days)}, from {min(days)}",
         f"{test['auc']:.4f}",
         f"{test['logloss']:.4f}",
     ]

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 from pipeline.data.days import day_name, day_number
 from pipeline.errors import Rejected
-from pipeline.registry import RECORD, Pointer, PointerMoved, Record, Registry
+from pipeline.registry import Pointer, PointerMoved, Record, Registry
 from pipeline.settings import RetrainSettings
-from pipeline.stages.daily.assignment import Assignment, lineage
+from pipeline.stages.daily.assignment import Assignment
 from pipeline.stages.daily.candidate import Candidate
 from pipeline.stages.run import MARKER
 from pipeline.stages.terminal import Terminal
@@ -35,30 +35,22 @@ def retrain(settings: RetrainSettings) -> None:
 def _attempt(settings: RetrainSettings, registry: Registry, day: int) -> str | None:
     pointer = registry.pointer()
     live = registry.record(pointer.live) if pointer.live else None
-    for record in reversed(registry.records(day_name(day))):
-        if record["date"] == day_name(day) and record["name"] in pointer.ever_live and _answers(record, settings):
-            return f"This day is already finished, as {record['name']}. The live version is {pointer.live}."
     assignment = Assignment.make(settings, registry, day, live)
-    if not (registry.version(assignment.name) / RECORD).is_file():
-        _refuse_repeat(assignment)
+    earlier = [record for record in registry.records(day_name(day)) if record["date"] == day_name(day)]
+    for record in reversed(earlier):
+        # Only a request for a new start, with other files or settings, reopens a day that was promoted.
+        if record["name"] in pointer.ever_live and (
+            not settings.from_scratch or record["request"] == assignment.request
+        ):
+            return f"This day is already finished, as {record['name']}. The live version is {pointer.live}."
+    if earlier and live and assignment.live is None and not settings.from_scratch:
+        # Nor is a day that was turned down reopened by later days going live.
+        return _promote(registry, earlier[-1], pointer)
+    if not registry.has_record(assignment.name):
         registry.create()
         with closing(Candidate(assignment)) as candidate:
             candidate.make_version()
     return _promote(registry, registry.record(assignment.name), registry.pointer())
-
-
-def _answers(record: Record, settings: RetrainSettings) -> bool:
-    """Whether a promoted version of the day is what the command asks for. Only a request for a new start is not."""
-    return not settings.from_scratch or (record["base"] is None and record["lineage"] == lineage(settings))
-
-
-def _refuse_repeat(assignment: Assignment) -> None:
-    """A day that was turned down stays finished when later days go live, unless a new start is asked for."""
-    date = day_name(assignment.day)
-    earlier = [record for record in assignment.registry.records(date) if record["date"] == date]
-    pointer = assignment.registry.pointer()
-    if earlier and pointer.live and assignment.live is None and not assignment.settings.from_scratch:
-        _promote(assignment.registry, earlier[-1], pointer)
 
 
 def _promote(registry: Registry, record: Record, pointer: Pointer) -> str | None:
@@ -86,7 +78,7 @@ def _promote(registry: Registry, record: Record, pointer: Pointer) -> str | None
 def _tidy(registry: Registry, keep_versions: int) -> None:
     registry.retain(keep_versions)
     for name in names_in(registry.folder / "work"):
-        marker, is_stored = registry.work(name) / MARKER, (registry.version(name) / RECORD).is_file()
+        marker, is_stored = registry.work(name) / MARKER, registry.has_record(name)
         if is_stored:
             remove(registry.work(name))
         elif marker.is_file() and time.time() - read_json(marker)["started"] > ABANDONED_SECONDS:

@@ -13,7 +13,7 @@ from upath import UPath
 from pipeline.data import passes, tasks
 from pipeline.data.days import DayRule, day_name, day_number
 from pipeline.data.encoder import KINDS, Encoder
-from pipeline.data.health import HISTORY_DAYS, DayStats, DayTotals, problem
+from pipeline.data.health import HISTORY_DAYS, DayStats, DayTotals, change, collapse
 from pipeline.data.raw.files import RawFile, TextFormat, inspect_files
 from pipeline.data.raw.parts import split_into_parts
 from pipeline.data.raw.sources import Sources
@@ -27,18 +27,19 @@ from pipeline.stages.prepare import Examined, fit_fields, split_rows, stage_part
 from pipeline.storage import make_folder, remove
 
 
+def _unread(reason: str) -> dict[str, Any]:
+    """No files have this version, so the next run tries the day again."""
+    return {"reason": reason, "files": "unread"}
+
+
 class Window:
     def __init__(self, assignment: Assignment, scratch: UPath, live_folder: UPath) -> None:
         """`live_folder` gets what the candidate needs to know of the live model."""
-        self.task, self.data, self.scratch, self.live_folder = (
-            assignment,
-            assignment.settings.data,
-            scratch,
-            live_folder,
-        )
+        self.task, self.data, self.files = assignment, assignment.settings.data, assignment.listing.files
+        self.scratch, self.live_folder = scratch, live_folder
         self.model = assignment.registry.version(assignment.live["name"]) / "model" if assignment.live else None
         self.encoder = Encoder.load(self.model / "encoders") if self.model else None
-        self.bad = dict(assignment.skipped)
+        self.bad = {day: _unread(reason) for day, reason in assignment.listing.refused.items()} | assignment.skipped
         self.totals: dict[int, DayTotals] = defaultdict(DayTotals)
         # By partition.
         self.blocks: dict[str, list[StagedBlock]] = {}
@@ -47,21 +48,26 @@ class Window:
     def examine(self) -> Examined:
         task, data = self.task, self.data
         remove(self.live_folder)
-        newest = task.day if task.day in task.files else None
-        sources = Sources.of({"train": self._files(newest)}, data, task.live["columns"] if task.live else ())
+        newest = task.day if task.day in self.files else None
+        files = self._files(newest)
+        # A warm start needs no more of them than the live model's columns.
+        sources = Sources.of(
+            {"train": files[-1:] if task.base else files}, data, task.live["columns"] if task.live else ()
+        )
         first_index = 0
         # The newest comes first, since nothing else matters if it is bad.
-        for partition in sorted(task.files.keys() & {None, *task.days}, key=lambda day: (day != newest, day or 0)):
+        for partition in sorted(self.files.keys() & {None, *task.days}, key=lambda day: (day != newest, day or 0)):
             try:
-                self._read(partition, sources.files["train"] if partition == newest else None, sources, first_index)
+                self._read(partition, files if partition == newest else self._files(partition), sources, first_index)
             except UserError as error:
                 if partition in (newest, None):
                     raise
-                self.bad[partition] = {"reason": str(error), "files": "unread"}
-            first_index += len(task.files[partition])
+                self.bad[partition] = _unread(str(error))
+            first_index += len(self.files[partition])
         good = self._check()
-        whole = [day for day in good if day != task.leftover_day]
-        leftover = task.leftover_day if task.leftover_day in good else None
+        # If late files have joined the base's day, it is better to repeat some of its rows than to lose others.
+        leftover = task.base_day if task.base_day in good and task.is_base_day_unchanged else None
+        whole = [day for day in good if day != leftover]
         rules = {key: replace(rule, whole_days=whole, leftover_day=leftover) for key, rule in self.rules.items()}
         blocks = [block for key, rule in rules.items() if rule.partition in (None, *good) for block in self.blocks[key]]
         counts = split_rows(blocks, rules, sources, data)
@@ -78,16 +84,17 @@ class Window:
         return Examined(data, self.scratch, blocks, counts, *self._grow(blocks, sources, decay), about)
 
     def _files(self, partition: int | None) -> list[RawFile]:
-        return inspect_files(self.task.files[partition], TextFormat.of(self.data))
+        return inspect_files(self.files[partition], TextFormat.of(self.data))
 
-    def _read(self, partition: int | None, files: list[RawFile] | None, sources: Sources, first_index: int) -> None:
-        task, data, files = self.task, self.data, files or self._files(partition)
+    def _read(self, partition: int | None, files: list[RawFile], sources: Sources, first_index: int) -> None:
+        task, data = self.task, self.data
         known = self.encoder.columns if self.encoder else []
         features = known if task.base else list(sources.features)
         for file in files:
             file.require(list(data.targets.values()), "named in the data settings")
-            file.require([name for name in known if name not in data.ignore], "a feature of the live model")
-            file.require(features, "a feature of the newest day")
+            # A day from before a column was added lacks it, and has it read as missing.
+            if partition is None or task.live is None or day_name(partition) >= task.live["date"]:
+                file.require([name for name in known if name not in data.ignore], "a feature of the live model")
         everywhere = set.intersection(*(set(file.columns) for file in files))
         columns = [*features, *(name for name in known if name in everywhere)]
         form = self.encoder.cell_format if self.encoder and task.base else sources.cell_format(data)
@@ -96,7 +103,9 @@ class Window:
 
         rule = DayRule(partition, first_index << POSITION_BITS, data, task.day)
         live = self.model if task.settings.checks.enabled or task.settings.gate.enabled else None
-        inspection = Inspection(rule, task.days, features, live, self.live_folder, bool(task.base))
+        inspection = Inspection(
+            rule, task.days, everywhere.intersection(features), live, self.live_folder, bool(task.base)
+        )
         for found in list(tasks.results(blocks, inspect, inspection)):
             for day, totals in found.items():
                 self.totals[day].merge(totals)
@@ -113,14 +122,18 @@ class Window:
             usual = [DayStats(**stats) for stats in task.live["days"]["usual"].values()]
             live_auc = task.live["metrics"][ENSEMBLE]["test"]["auc"]
         for day, totals in self.totals.items():
-            if checks.enabled and day != task.leftover_day and (reason := problem(totals, usual, live_auc, checks)):
+            reason = change(totals.stats(), usual, checks) if checks.enabled else None
+            # Turning the checks off vouches for the newest day's labels, and for no other's.
+            if live_auc and (checks.enabled or day != task.day):
+                reason = reason or collapse(totals.live, live_auc, checks)
+            if reason and day != task.base_day:
                 if day == task.day:
                     raise UserError(f"{day_name(day)} cannot be trusted: {reason}.")
-                self.bad[day] = {"reason": reason, "files": task.version_of(day)}
-        began = min([*self.totals, *self.bad, task.leftover_day or task.day])
+                self.bad[day] = {"reason": reason, "files": task.listing.version(day)}
+        began = min([*self.totals, *self.bad, task.base_day or task.day])
         for day in task.days:
             if day > began and day not in self.totals:
-                self.bad.setdefault(day, {"reason": "it has no rows", "files": "unread"})
+                self.bad.setdefault(day, _unread("it has no rows"))
         return sorted(self.totals.keys() - self.bad.keys())
 
     def _describe(self, good: list[int]) -> dict[str, Any]:
@@ -131,7 +144,9 @@ class Window:
         usual = usual | {day_name(day): asdict(self.totals[day].stats()) for day in fresh}
         seen = {*map(day_name, good), *(task.base["days"]["seen"] if task.base else [])}
         return {
-            "read": list(map(day_name, good)),
+            "first": first,
+            # With the version of each one's files, if it has files of its own.
+            "read": {day_name(day): task.listing.version(day) if day in self.files else None for day in good},
             "seen": sorted(day for day in seen if day >= first),
             "bad": {day_name(day): bad for day, bad in sorted(self.bad.items())},
             "usual": dict(sorted(usual.items())[-HISTORY_DAYS:]),

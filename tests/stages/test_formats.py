@@ -1,0 +1,65 @@
+"""What earlier releases stored. The folders in tests/formats never change."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipeline import load_model
+from pipeline.stages.daily.retrain import retrain
+from tests.daily_log import changed, date, day_rows, write_day
+from tests.support import metrics_of, run_stage, settings, snapshot
+
+FORMATS = Path(__file__).parents[1] / "formats"
+# Format 2's registry has two days of `every_kind`, trained with these. Its logs and configs were left out.
+RETRAIN = (
+    *("data.label=click", "data.date=dt", "data.hashed=[site]", "data.buckets=[age]", "data.sequences=[history]"),
+    *("data.negative_rate=0.8", "train.epochs=2", "towers=[afn]", "towers.afn.embedding_dim=2"),
+    *("towers.afn.log_neurons=2", "towers.afn.hidden=[4]", "gate.enabled=false"),
+)
+
+
+def every_kind(day):
+    rows = day_rows(day, 1000)
+    seen = pa.array(np.arange(1000) * 5000).cast(pa.timestamp("s"))
+    return changed(rows, age=rows["price"], history=rows["tags"], seen=seen)
+
+
+@pytest.mark.parametrize("stored", ["1/model", "2/registry"])
+def test_a_model_scores_as_it_did_when_written(stored):
+    scored = pq.read_table((FORMATS / stored).with_name("scored.parquet"))
+    assert load_model(FORMATS / stored).predict(scored) == pytest.approx(scored["probability"].to_numpy(), abs=1e-6)
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_stored_registry_gives_the_next_day_a_warm_start(tmp_path, capsys):
+    shutil.copytree(FORMATS / "2" / "registry", tmp_path / "models")
+    write_day(tmp_path / "log", 3, every_kind(3))
+    retrain(
+        settings(
+            f"data.train={tmp_path}/log", f"registry={tmp_path}/models", f"date={date(3)}", *RETRAIN, job="retrain"
+        )
+    )
+    output = capsys.readouterr().out
+    assert "warm start from 2026-03-02" in output
+    assert "is promoted" in output
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_run_of_format_1_is_recognised_and_resumes_from_its_checkpoints(tmp_path, capsys):
+    folder = shutil.copytree(FORMATS / "1" / "run", tmp_path / "run")
+    stored, overrides = metrics_of(folder), ["data.synthetic.rows=600", "data.min_count=8", "train.epochs=2"]
+    overrides += ["towers=[afn]", "towers.afn.embedding_dim=4", "towers.afn.log_neurons=2", "towers.afn.hidden=[4]"]
+    run_stage("fit", folder, *overrides)
+    assert "already finished" in capsys.readouterr().out
+
+    for made in ("model", "combiner", "towers/afn/logits"):
+        shutil.rmtree(folder / made)
+    (folder / "towers" / "afn" / "_manifest.json").unlink()
+    checkpoints = snapshot(folder / "towers" / "afn" / "checkpoints")
+    run_stage("fit", folder, *overrides)
+    assert snapshot(folder / "towers" / "afn" / "checkpoints") == checkpoints
+    assert metrics_of(folder)["ensemble"]["test"] == pytest.approx(stored["ensemble"]["test"], abs=1e-5)
