@@ -1,6 +1,7 @@
 """From a command line to checked settings, and from a failure to a sentence and an exit code."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -59,6 +60,11 @@ def _plain_failures() -> Iterator[None]:
     except Exception as error:
         message = _explain(error)
         if message is None:
+            # Ray and torch wrap these in many ways, and pass on their text.
+            if found := re.search(
+                "No space left on device|Disk quota exceeded|Could not connect to the endpoint.*", str(error)
+            ):
+                error.add_note(f"afnplus: Storage failed: {found[0]}. Once it is back, the same command resumes.")
             raise
         print(f"afnplus: {without_credentials(message)}", file=sys.stderr)
         sys.stdout.flush()
