@@ -86,7 +86,7 @@ class Drill:
         job.wait()
         moment = f"{delay:.2f} s after {'storing began' if number % 2 else 'the start'}"
         self.check(f"SIGKILL to the {'cluster' if is_whole_cluster else 'driver'} {moment}", registry)
-        assert not [one for one in others if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]
+        return others
 
     def fill_disk(self, times):
         (disk := self.folder / f"disk-{times}").mkdir()
@@ -122,8 +122,10 @@ def main():
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
         drill, random = Drill(Path(folder)), np.random.default_rng(arguments.seed)
-        for number in range(arguments.kills * ("kills" in arguments.only)):
-            drill.kill(number, random)
+        kills = range(arguments.kills * ("kills" in arguments.only))
+        orphans = [process for number in kills for process in drill.kill(number, random)]
+        # Ray's agents outlive a killed driver until they give up on it.
+        await_true(lambda: not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in orphans))
         for times in (1.5, 4) * ("disk" in arguments.only):
             drill.fill_disk(times)
         if "s3" in arguments.only:

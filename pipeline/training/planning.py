@@ -100,7 +100,7 @@ def make_plan(network: Network, recipe: Recipe, hardware: Hardware) -> Plan:
         topology,
         batch_size=-(-recipe.batch_size // hardware.workers),
         storage_reservation=FixedPercentageStorageReservation(RESERVED_SHARE),
-        constraints=_constraints(recipe),
+        constraints=_constraints(recipe, hardware),
         stats=[],
         callbacks=[remember],
     )
@@ -115,8 +115,10 @@ def make_plan(network: Network, recipe: Recipe, hardware: Hardware) -> Plan:
     return plan
 
 
-def _constraints(recipe: Recipe) -> dict[str, ParameterConstraints]:
-    forced = {} if recipe.sharding == "auto" else {"sharding_types": [recipe.sharding], "min_partition": 4}
+def _constraints(recipe: Recipe, hardware: Hardware) -> dict[str, ParameterConstraints]:
+    # For a lone worker the planner may choose rows, which only adds a pass over every batch's ids.
+    sharding = "table_wise" if (recipe.sharding, hardware.workers) == ("auto", 1) else recipe.sharding
+    forced = {} if sharding == "auto" else {"sharding_types": [sharding], "min_partition": 4}
     items = recipe.items_per_row / max(recipe.list_fields, 1)
     return {
         table_name(index): ParameterConstraints(pooling_factors=[items if index < recipe.list_fields else 1], **forced)
