@@ -15,7 +15,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from pipeline.errors import UserError, did_you_mean, without_credentials
-from pipeline.settings import FitSettings, SettingsT, validate
+from pipeline.settings.fit import FitSettings
+from pipeline.settings.section import SettingsT, validate
 
 if TYPE_CHECKING:
     from pipeline.stages.fit import Fit
@@ -105,7 +106,7 @@ def _explain(error: Exception) -> str | None:
         known = map(str, cause.parent_node.keys())
         return f"There is no setting {cause.full_key}.{did_you_mean(str(cause.key), known)}"
     if isinstance(error, OmegaConfBaseException) and "Missing mandatory value" in str(error):
-        return f"{str(error).splitlines()[0].rsplit(' ', 1)[-1]} must be set."
+        return f"{error.full_key} must be set."
     if isinstance(error, HydraException | OmegaConfBaseException):
         return " ".join(str(part).splitlines()[0] for part in (error, cause) if part)
     return None

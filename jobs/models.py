@@ -1,7 +1,7 @@
 """Lists, promotes and rolls back a registry's versions."""
 
 from jobs.launch import launch
-from pipeline.settings import ModelsSettings
+from pipeline.settings.daily import ModelsSettings
 
 
 def run(settings: ModelsSettings) -> None:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, cast
 
 from jobs.launch import launch_stage, prepare_if_named
-from pipeline.settings import PlanSettings
+from pipeline.settings.plan import PlanSettings
 
 if TYPE_CHECKING:
     from pipeline.stages.fit import Fit

@@ -1,7 +1,7 @@
 """Scores raw files with an exported model."""
 
 from jobs.launch import launch
-from pipeline.settings import PredictSettings
+from pipeline.settings.fit import PredictSettings
 
 
 def run(settings: PredictSettings) -> None:

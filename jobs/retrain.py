@@ -1,7 +1,7 @@
 """Trains on one day of a log, gates the model, and promotes it in a registry."""
 
 from jobs.launch import launch
-from pipeline.settings import RetrainSettings
+from pipeline.settings.daily import RetrainSettings
 
 
 def run(settings: RetrainSettings) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.metrics import Metrics, auc_influence, losses, sigmoid
-from pipeline.settings import GateSettings
+from pipeline.settings.daily import GateSettings
 from pipeline.tally import to_ordered
 
 # One pass over the rows: the candidate's logits, the live model's, the labels and the weights.

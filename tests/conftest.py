@@ -9,6 +9,14 @@ from tests.servers import program
 from tests.support import SMALL_RUN, run_stage
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two processes: one has the shared Ray and the gloo workers, and the other starts jobs and servers."""
+    for item in items:
+        is_shared = {"shared_ray", "one_worker", "two_workers"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("shared" if is_shared else "apart"))
+
+
 @pytest.fixture(scope="session")
 def shared_ray():
     with embedded_ray():

@@ -5,19 +5,23 @@ from contextlib import closing
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
-from pipeline import settings as kinds
 from pipeline.data.rows import Rows
 from pipeline.data.shards import Piece, read_piece
+from pipeline.settings.daily import ModelsSettings, RetrainSettings
+from pipeline.settings.fit import FitSettings, PredictSettings
+from pipeline.settings.plan import PlanSettings
+from pipeline.settings.section import validate
 from pipeline.stages.fit import Fit
 from pipeline.stages.predict import predict
 
+KINDS = {"predict": PredictSettings, "plan": PlanSettings, "retrain": RetrainSettings, "models": ModelsSettings}
 SMALL_RUN = ("data.synthetic.rows=30000", "train.epochs=4", "towers.afn.embedding_dim=10")
 
 
 def settings(*overrides, job="fit"):
     with initialize_config_module("conf", version_base="1.3"):
         values = OmegaConf.to_container(compose(job, list(overrides)), resolve=True)
-    return kinds.validate(getattr(kinds, f"{job.title()}Settings"), values)
+    return validate(KINDS.get(job, FitSettings), values)
 
 
 def run_stage(job, folder, *overrides):

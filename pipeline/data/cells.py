@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pipeline.data import values
 from pipeline.data.times import read_seconds
 from pipeline.errors import CellError
-from pipeline.settings import MAX_LIST_LENGTH
+from pipeline.settings.data import MAX_LIST_LENGTH
 
 MAX_CELL_BYTES = 2**20
 

@@ -13,7 +13,7 @@ from pipeline.data.raw.listing import Listed
 from pipeline.data.splits import EXCLUDED, SplitRule, thinned
 from pipeline.data.times import DAY, describe_time, read_seconds
 from pipeline.errors import UserError
-from pipeline.settings import DataSettings
+from pipeline.settings.data import DataSettings
 from pipeline.storage import fingerprint
 
 

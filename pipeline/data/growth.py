@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pipeline.data.fields import UNSEEN_ROW, Categorical, Field
 from pipeline.data.profile import ColumnBlock, training_amounts
 from pipeline.data.raw.parts import blaming_cells
-from pipeline.settings import DataSettings
+from pipeline.settings.data import DataSettings
 from pipeline.tally import Tally
 
 # An id gives up its row once its count has decayed to this.

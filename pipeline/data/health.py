@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 
 from pipeline.metrics import Metrics, auc, auc_influence
-from pipeline.settings import CheckSettings
+from pipeline.settings.daily import CheckSettings
 
 # A change must also be this many standard errors, so that a small day is not stopped for its noise.
 STANDARD_ERRORS = 3

@@ -20,7 +20,7 @@ from pipeline.data.shards import Shard, write_shard
 from pipeline.data.splits import SPLITS, Rule
 from pipeline.data.staging import StagedBlock
 from pipeline.data.targets import SplitCounts, Survey, Targets, assign_splits
-from pipeline.settings import DataSettings
+from pipeline.settings.data import DataSettings
 
 SPILLS = "_spills"
 

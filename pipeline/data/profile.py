@@ -11,7 +11,7 @@ from pipeline.data.cells import Cells
 from pipeline.data.fields import CLOCK, hashed_rows
 from pipeline.data.raw.parts import Span, blaming_cells
 from pipeline.errors import UserError
-from pipeline.settings import DataSettings
+from pipeline.settings.data import DataSettings
 from pipeline.tally import Histogram, Tally, to_ordered
 
 NUMBER_BINS = 2**14

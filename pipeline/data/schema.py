@@ -10,7 +10,7 @@ from pipeline.data import evidence
 from pipeline.data.fields import Bucketed, Categorical, Field, Hashed, Numeric, Reading
 from pipeline.data.profile import ColumnBlock, ColumnProfile
 from pipeline.data.values import MISSING_KEY
-from pipeline.settings import DataSettings
+from pipeline.settings.data import DataSettings
 from pipeline.tally import from_ordered
 
 # Up to this much text among fractional numbers counts as missing; more makes a column of ids.

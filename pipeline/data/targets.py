@@ -14,7 +14,7 @@ from pipeline.data.splits import DROPPED, EXCLUDED, HELD_OUT, SPLITS, Rule, Spli
 from pipeline.data.staging import StagedBlock
 from pipeline.data.times import describe_time
 from pipeline.errors import CellError, UserError
-from pipeline.settings import DataSettings
+from pipeline.settings.data import DataSettings
 from pipeline.tally import Histogram
 
 MIN_HELD_OUT_ROWS = 10

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.data.values import MISSING_KEY, as_text, is_text, is_time, read_numbers
-from pipeline.settings import EPOCH_UNITS
+from pipeline.settings.data import EPOCH_UNITS
 
 HOUR, DAY = 3600, 86_400
 

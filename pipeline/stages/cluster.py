@@ -12,7 +12,7 @@ import psutil
 from upath import UPath
 
 from pipeline.errors import UserError
-from pipeline.settings import ClusterSettings
+from pipeline.settings.fit import ClusterSettings
 from pipeline.stages.logs import output_to
 
 EMBEDDED_ENVIRONMENT = {

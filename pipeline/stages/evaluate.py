@@ -14,7 +14,7 @@ from pipeline.data.values import MISSING_KEY
 from pipeline.group_auc import GroupAuc
 from pipeline.metrics import Metrics
 from pipeline.models.tower import build_tower
-from pipeline.settings import ENSEMBLE
+from pipeline.settings.fit import ENSEMBLE
 from pipeline.stages.combine import read_combiner, tower_logits
 from pipeline.stages.run import Run
 from pipeline.storage import move_into, remove

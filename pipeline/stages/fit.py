@@ -14,7 +14,7 @@ from pipeline.data.raw.sources import Sources
 from pipeline.data.splits import SPLITS
 from pipeline.errors import UserError
 from pipeline.models.products import wants_bf16
-from pipeline.settings import FitSettings
+from pipeline.settings.fit import FitSettings
 from pipeline.stages import summary, tracking
 from pipeline.stages.cluster import Cluster
 from pipeline.stages.combine import combine, trained_towers

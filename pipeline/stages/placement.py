@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.errors import UserError
-from pipeline.settings import ClusterSettings
+from pipeline.settings.fit import ClusterSettings
 
 # One step's operations gain little from more.
 MAX_THREADS = 16

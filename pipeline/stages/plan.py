@@ -8,7 +8,7 @@ import torch
 
 from pipeline.data.shards import Shard
 from pipeline.errors import UserError
-from pipeline.settings import GB, PlanSettings
+from pipeline.settings.plan import GB, PlanSettings
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal
 from pipeline.training.recipe import Recipe

@@ -18,7 +18,7 @@ from pipeline.errors import UserError
 from pipeline.exported import MANIFEST as MODEL_MANIFEST
 from pipeline.exported import cached_model, read_manifest
 from pipeline.registry import model_folder
-from pipeline.settings import PredictSettings
+from pipeline.settings.fit import PredictSettings
 from pipeline.stages.cluster import Cluster
 from pipeline.stages.stage import MANIFEST, STARTED, Stage
 from pipeline.stages.terminal import Terminal, shown

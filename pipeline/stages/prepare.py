@@ -22,7 +22,7 @@ from pipeline.data.splits import SPLITS, Rule
 from pipeline.data.staging import StagedBlock, numbered
 from pipeline.data.targets import SplitCounts, Survey
 from pipeline.errors import UserError
-from pipeline.settings import DataSettings
+from pipeline.settings.data import DataSettings
 from pipeline.stages.stage import Stage
 from pipeline.storage import remove, write_parquet
 

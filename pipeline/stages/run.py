@@ -11,7 +11,7 @@ from upath import UPath
 from pipeline.data.shards import Shard
 from pipeline.errors import UserError
 from pipeline.exported import MANIFEST, read_manifest
-from pipeline.settings import FitSettings
+from pipeline.settings.fit import FitSettings
 from pipeline.stages.stage import Stage
 from pipeline.storage import make_folder, write_json
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline.gate import Comparison
-from pipeline.settings import ENSEMBLE
+from pipeline.settings.fit import ENSEMBLE
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal, shown
 

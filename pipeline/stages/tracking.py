@@ -12,7 +12,7 @@ from typing import Any
 from upath import UPath
 
 from pipeline.errors import UserError, without_credentials
-from pipeline.settings import FitSettings, MlflowSettings
+from pipeline.settings.fit import FitSettings, MlflowSettings
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal
 from pipeline.storage import fingerprint, make_folder

@@ -15,7 +15,7 @@ from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer, DatasetsCallback, PlacementGroupCleanerCallback
 
 from pipeline.errors import unwrapping_user_errors
-from pipeline.settings import FitSettings
+from pipeline.settings.fit import FitSettings
 from pipeline.stages.placement import place
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal

@@ -11,7 +11,7 @@ from torchrec.distributed.planner.types import PlannerError, ShardingOption
 from torchrec.distributed.types import ShardingPlan
 
 from pipeline.errors import UserError
-from pipeline.settings import GB
+from pipeline.settings.plan import GB
 from pipeline.training.checkpoints import table_name, table_width
 from pipeline.training.network import Network
 from pipeline.training.recipe import Recipe

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.data.shards import Shard
-from pipeline.settings import FitSettings, TrainSettings
+from pipeline.settings.fit import FitSettings, TrainSettings
 
 
 @dataclass(frozen=True)

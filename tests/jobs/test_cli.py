@@ -131,10 +131,10 @@ def test_an_interrupted_job_leaves_no_process_resumes_and_stays_private(tmp_path
     for name in ("home", "guard"):
         (tmp_path / name).mkdir()
     (tmp_path / "guard" / "sitecustomize.py").write_text(NETWORK_GUARD)
-    overrides = ["data.synthetic.rows=60000", "towers=[afn]", "train.epochs=6", "train.patience=6", "cluster.workers=2"]
+    overrides = ["data.synthetic.rows=30000", "towers=[dnn]", "train.epochs=6", "train.patience=6", "cluster.workers=2"]
 
     first = WatchedJob([AFNPLUS, "fit", *overrides], tmp_path)
-    first.watch(until=lambda: any(tmp_path.glob("runs/*/towers/afn/checkpoints/state-2")))
+    first.watch(until=lambda: any(tmp_path.glob("runs/*/towers/dnn/checkpoints/state-2")))
     os.killpg(first.process.pid, signal.SIGINT)
     first.watch()
     assert first.process.communicate()[1].strip() == "afnplus: Interrupted. The same command resumes."

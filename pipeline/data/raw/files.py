@@ -15,7 +15,7 @@ from upath import UPath
 from pipeline.data.raw import delimited, libsvm
 from pipeline.data.raw.listing import Listed, list_files
 from pipeline.errors import UserError, did_you_mean
-from pipeline.settings import DataSettings
+from pipeline.settings.data import DataSettings
 from pipeline.storage import locate, open_ranges
 
 MAX_COLUMNS = 5_000

@@ -15,7 +15,7 @@ from pipeline.data.raw.parts import Part, split_into_parts
 from pipeline.data.splits import SPLITS
 from pipeline.data.values import is_time
 from pipeline.errors import UserError
-from pipeline.settings import DataSettings
+from pipeline.settings.data import DataSettings
 
 CALENDAR_KEYS = ("year", "month", "day")
 DATE = re.compile(r"\d{4}-\d\d.*|(19|20)\d\d[01]\d[0-3]\d(\d\d)?")

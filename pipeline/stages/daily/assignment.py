@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.data.days import DayFiles, day_name, day_number
 from pipeline.errors import UserError
 from pipeline.registry import Record, Registry
-from pipeline.settings import RetrainSettings
+from pipeline.settings.daily import RetrainSettings
 from pipeline.stages.fit import data_settings
 from pipeline.storage import fingerprint
 

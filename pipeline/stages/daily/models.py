@@ -1,7 +1,8 @@
 """Listing, promoting and rolling back a registry's versions."""
 
 from pipeline.registry import Pointer, Record, Registry
-from pipeline.settings import ENSEMBLE, ModelsSettings
+from pipeline.settings.daily import ModelsSettings
+from pipeline.settings.fit import ENSEMBLE
 from pipeline.stages.terminal import Terminal
 from pipeline.storage import locate
 

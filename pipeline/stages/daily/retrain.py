@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pipeline.data.days import day_name, day_number
 from pipeline.errors import Rejected
 from pipeline.registry import Pointer, PointerMoved, Record, Registry
-from pipeline.settings import RetrainSettings
+from pipeline.settings.daily import RetrainSettings
 from pipeline.stages.daily.assignment import Assignment
 from pipeline.stages.daily.candidate import Candidate
 from pipeline.stages.run import MARKER

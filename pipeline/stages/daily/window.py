@@ -20,7 +20,7 @@ from pipeline.data.raw.sources import Sources
 from pipeline.data.schema import SET_ASIDE, Verdict
 from pipeline.data.staging import POSITION_BITS, StagedBlock
 from pipeline.errors import UserError
-from pipeline.settings import ENSEMBLE
+from pipeline.settings.fit import ENSEMBLE
 from pipeline.stages.daily.assignment import Assignment
 from pipeline.stages.daily.inspection import Inspection, inspect
 from pipeline.stages.prepare import Examined, fit_fields, split_rows, stage_parts

@@ -1,0 +1,1 @@
+"""The types and limits of every setting. Their defaults are in conf/."""

@@ -1,0 +1,116 @@
+"""The settings under `data`."""
+
+from collections import Counter
+from itertools import combinations
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    PositiveInt,
+    model_validator,
+)
+
+from pipeline.settings.section import Delimiter, Location, Section, Seed, Share, TableRows, Text
+
+# The lists of columns that overrule the inference. A later one says more about a column than `hashed` does.
+FEATURE_ROLES = ("hashed", "categorical", "numeric", "buckets", "lists", "sequences", "timestamps")
+EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+MAX_LIST_LENGTH = 10_000
+
+
+class SyntheticSettings(Section):
+    shape: Literal["small", "criteo"]
+    rows: PositiveInt
+
+
+class Layout(Section):
+    """One way in which a public data set is distributed: each split's file patterns, below `data.root`."""
+
+    train: list[Text]
+    valid: list[Text] = Field(default_factory=list)
+    test: list[Text] = Field(default_factory=list)
+
+
+class DataSettings(Section):
+    root: Location | None = None
+    layouts: list[Layout]
+    train: Location | None
+    valid: Location | None
+    test: Location | None
+    delimiter: Delimiter | None
+    backslash_escapes: bool
+    columns: list[Text]
+    label: Text | None
+    weight: Text | None
+    group: Text | None
+    date: Text | None
+    categorical: list[Text]
+    hashed: list[Text]
+    numeric: list[Text]
+    buckets: list[Text]
+    lists: list[Text]
+    sequences: list[Text]
+    timestamps: list[Text]
+    ignore: list[Text]
+    held_out_share: Share
+    negative_rate: Annotated[float, Field(gt=0, le=1)]
+    seed: Seed
+    min_count: PositiveInt
+    max_vocabulary: TableRows
+    hash_above: PositiveInt
+    hash_rows: TableRows | None
+    bucket_count: Annotated[int, Field(ge=2, le=1024)]
+    list_separator: Text
+    sequence_length: Annotated[int, Field(ge=1, le=MAX_LIST_LENGTH)]
+    time_format: Text | None
+    paper_neurons: PositiveInt
+    synthetic: SyntheticSettings
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.train is None and not self.layouts
+
+    @property
+    def label_column(self) -> str:
+        assert self.label is not None
+        return self.label
+
+    @property
+    def declared(self) -> dict[str, str]:
+        """The setting that says what each column is, for those that one names."""
+        return {name: role for role in FEATURE_ROLES for name in getattr(self, role)}
+
+    @property
+    def targets(self) -> dict[str, str]:
+        """The columns that say what a row is, by their settings."""
+        return {role: name for role in ("label", "weight", "group", "date") if (name := getattr(self, role))}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.is_synthetic and (self.valid or self.test or self.label):
+            raise ValueError("data.train must name the training files, or data=NAME a preset")
+        if self.layouts and self.root is None:
+            raise ValueError("data.root must be set")
+        if not self.is_synthetic and self.label is None:
+            raise ValueError("data.label must name the label column")
+        if len(set(self.columns)) < len(self.columns):
+            raise ValueError(f"data.columns holds {Counter(self.columns).most_common()[0][0]!r} more than once")
+        if self.time_format and self.time_format not in EPOCH_UNITS and "%" not in self.time_format:
+            raise ValueError(f"data.time_format is one of {', '.join(EPOCH_UNITS)}, or a pattern such as %Y%m%d%H")
+        roles = {role: getattr(self, role) for role in (*FEATURE_ROLES, "ignore")}
+        roles |= {role: [name] for role, name in self.targets.items()}
+        for first, second in combinations(roles, 2):
+            shared = [name for name in roles[first] if name in roles[second]]
+            if shared and not _can_share(first, second):
+                raise ValueError(f"{shared[0]!r} is in both data.{first} and data.{second}")
+        return self
+
+
+def _can_share(first: str, second: str) -> bool:
+    """Whether two settings, in the order that `_check` lists them, may name one column."""
+    if second in ("group", "date"):
+        return first != "label"
+    return (first == "hashed" and second in ("categorical", "lists", "sequences")) or (first, second) == (
+        "ignore",
+        "weight",
+    )

@@ -1,0 +1,108 @@
+"""The settings of `fit`, of its stages and of `predict`."""
+
+import inspect
+import re
+from typing import Annotated, Any, Literal, Self, get_type_hints
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    create_model,
+    model_validator,
+)
+
+from pipeline.errors import UserError
+from pipeline.settings.data import DataSettings
+from pipeline.settings.section import Delimiter, Location, Section, Seed, Text, validate
+
+# The combined model's key in metrics.json.
+ENSEMBLE = "ensemble"
+
+
+class TrainSettings(Section):
+    epochs: PositiveInt
+    patience: PositiveInt
+    batch_size: Annotated[int, Field(ge=2)] | None
+    learning_rate: PositiveFloat
+    table_learning_rate: PositiveFloat
+    table_l2: NonNegativeFloat | None
+    average_weights: bool
+    precision: Literal["auto", "bf16", "fp32"]
+
+
+class ClusterSettings(Section):
+    address: Text | None
+    workers: PositiveInt
+    gpus: bool
+    side_by_side: bool
+    sharding: Literal["auto", "table_wise", "row_wise", "column_wise"]
+    restarts: NonNegativeInt
+
+
+class RunSettings(Section):
+    dir: Location | None
+    overwrite: bool
+    checkpoint_seconds: NonNegativeFloat
+
+
+class MlflowSettings(Section):
+    uri: Location | None
+    experiment: Text
+
+
+class FitSettings(Section):
+    """Of `fit` and of its stages."""
+
+    data: DataSettings
+    towers: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    train: TrainSettings
+    cluster: ClusterSettings
+    run: RunSettings
+    mlflow: MlflowSettings
+    seed: Seed
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.train.batch_size is not None and self.train.batch_size < 2 * self.cluster.workers:
+            raise ValueError("train.batch_size is global, and must give each of cluster.workers two rows")
+        for name, tower in self.towers.items():
+            self.towers[name] = _checked_tower(name, tower)
+        return self
+
+
+class PredictSettings(Section):
+    model: Location
+    input: Location
+    output: Location
+    keep: list[Text]
+    delimiter: Delimiter | None
+    backslash_escapes: bool | None
+    columns: list[Text]
+    overwrite: bool
+    cluster: ClusterSettings
+
+
+def _checked_tower(name: str, values: dict[str, Any]) -> dict[str, Any]:
+    """A tower's settings are its constructor's arguments."""
+    # Deferred, so that data tasks do not import torch.
+    from pipeline.models.tower import tower_class
+
+    if name == ENSEMBLE or not re.fullmatch(r"\w+", name):
+        raise UserError(f"towers.{name}: a tower's name is one word, and not {ENSEMBLE!r}.")
+    arguments = dict(values)
+    target = arguments.pop("_target_", "")
+    try:
+        constructor = tower_class(target).__init__
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise UserError(f"towers.{name}._target_={target} does not name a tower: {error}.") from error
+    hints = get_type_hints(constructor, include_extras=True)
+    fields: dict[str, Any] = {
+        key: (hints.get(key, Any), ... if parameter.default is parameter.empty else parameter.default)
+        for key, parameter in inspect.signature(constructor).parameters.items()
+        if key not in ("self", "fields")
+    }
+    checked = validate(create_model(name, __base__=Section, **fields), arguments, f"towers.{name}.")
+    return {"_target_": target, **checked.model_dump(mode="json")}
