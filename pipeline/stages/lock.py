@@ -55,12 +55,14 @@ def _lease(folder: UPath) -> Iterator[None]:
 
 
 def _await_silence(lease: UPath, folder: UPath) -> None:
-    with suppress(FileNotFoundError):
-        first = read_json(lease)
-        for _ in range(SILENCE_SECONDS):
-            time.sleep(1)
-            if read_json(lease) != first:
-                raise _taken(folder)
+    beats = set()
+    for _ in range(SILENCE_SECONDS + 1):
+        # It is gone when its holder has ended and, on some servers, for a moment while it is rewritten.
+        with suppress(FileNotFoundError):
+            beats.add(read_json(lease))
+        if len(beats) > 1:
+            raise _taken(folder)
+        time.sleep(1)
 
 
 def _taken(folder: UPath) -> UserError:

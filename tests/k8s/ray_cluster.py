@@ -52,10 +52,19 @@ def two_nodes(variables):
         yield shared | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
 
 
-def jobs(client):
+def ask(client, path):
     headers = {"Authorization": f"Bearer {client['RAY_AUTH_TOKEN']}"}
-    found = requests.get(f"{client['RAY_API_SERVER_ADDRESS']}/api/jobs/", headers=headers, timeout=30).json()
-    return sorted((job for job in found if job["type"] == "SUBMISSION"), key=lambda job: job["start_time"])
+    return requests.get(f"{client['RAY_API_SERVER_ADDRESS']}/api/{path}", headers=headers, timeout=30).json()
+
+
+def jobs(client):
+    submitted = (job for job in ask(client, "jobs/") if job["type"] == "SUBMISSION")
+    return sorted(submitted, key=lambda job: job["start_time"])
+
+
+def nodes_of_training_workers(client):
+    actors = ask(client, "v0/actors?limit=1000")["data"]["result"]["result"]
+    return [actor["node_id"] for actor in actors if actor["class_name"] == "RayTrainWorker"]
 
 
 def _kill_tree(root):

@@ -14,7 +14,7 @@ from pyarrow import csv
 from pipeline.kubernetes import FAILED, exit_code
 from tests.daily_log import date, day_rows
 from tests.k8s.manifests import ROOT, manifest
-from tests.k8s.ray_cluster import jobs, two_nodes
+from tests.k8s.ray_cluster import jobs, nodes_of_training_workers, two_nodes
 from tests.s3_server import BUCKET, client
 
 DATA = f"data.train=s3://{BUCKET}/log/\ndata.label=click\ndata.date=dt\ntowers=[dnn]\ntrain.epochs=2\n"
@@ -65,6 +65,8 @@ def test_fit_trains_a_worker_on_each_node_and_its_model_scores_and_no_credential
 ):
     fit = submit(entrypoint("fit"))
     assert fit.returncode == 0, fit.stdout + fit.stderr
+    first, second = nodes_of_training_workers(cluster)
+    assert first != second
     # This one runs the code in a working directory, which says so.
     for package in ("conf", "jobs", "pipeline"):
         shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
@@ -77,10 +79,6 @@ def test_fit_trains_a_worker_on_each_node_and_its_model_scores_and_no_credential
     written = store.cat([entry["name"] for entry in store.find(BUCKET, detail=True).values() if entry["size"]])
     assert b"from the working directory" in written[f"{BUCKET}/scores/_logs/ray.log"]
     assert json.loads(written[f"{RUN}/metrics.json"])["ensemble"]["test"]["rows"] == 1500
-    assert re.findall(rb"world_rank=(\d), local_rank=(\d), node_rank=(\d)", written[f"{RUN}/logs/ray.log"]) == [
-        (b"0", b"0", b"0"),
-        (b"1", b"0", b"1"),
-    ]
     assert any(name.startswith(f"{RUN}/towers/dnn/checkpoints/state-2/") for name in written)
     assert not [name for name in written if re.search("partial|_spills|lease|shared-", name)]
     everything = b"".join([*written.values(), fit.stdout.encode(), predict.stdout.encode()])
