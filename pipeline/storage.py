@@ -68,10 +68,10 @@ def read_json(path: UPath) -> Any:
 def write_json(path: UPath, value: Any) -> None:
     """Readers see the old content or the new, never a part."""
     make_folder(path.parent)
-    partial = path.with_name(f".{path.name}.partial")
     if path.protocol in S3:
         # An object appears whole, in one request.
         return path.fs.pipe_file(path.path, _json(value))
+    partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(_json(value))
     path.fs.mv(partial.path, path.path)
 

@@ -29,6 +29,9 @@ class S3Server:
     def __enter__(self):
         self.start()
         client(self.environment("admin")).mkdir(BUCKET)
+        # A new server holds up one of its first writes for many seconds.
+        for attempt in range(10):
+            client(self.environment()).pipe(f"{BUCKET}/ready", bytes([attempt]))
         return self
 
     def __exit__(self, *error):

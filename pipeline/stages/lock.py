@@ -14,7 +14,7 @@ from pipeline.stages.background import repeating
 from pipeline.storage import create_json, is_local, names_in, read_json, remove, write_json
 
 # On object storage a holder rewrites its lease this often; one that stands still this long is taken over.
-BEAT_SECONDS, SILENCE_SECONDS = 3, 20
+BEAT_SECONDS, SILENCE_SECONDS = 3, 30
 
 
 def locked(folder: UPath) -> AbstractContextManager[None]:

@@ -51,7 +51,7 @@ def test_after_sigkill_to_workers_and_to_the_driver_in_mid_epoch_the_run_equals_
 
 def test_on_object_storage_a_live_lease_is_respected_and_a_dead_one_taken_over(s3, monkeypatch):
     monkeypatch.setattr(lock, "BEAT_SECONDS", 0.2)
-    monkeypatch.setattr(lock, "SILENCE_SECONDS", 8)
+    monkeypatch.setattr(lock, "SILENCE_SECONDS", 5)
     folder = UPath(f"s3://{BUCKET}/locked", **options(s3))
     with lock.locked(folder), pytest.raises(UserError, match="Another job is running"), lock.locked(folder):
         pass
