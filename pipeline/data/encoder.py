@@ -17,6 +17,10 @@ from pipeline.storage import make_folder, read_json, write_json
 KINDS: dict[str, type[Field]] = {"categorical": Categorical, "hashed": Hashed, "buckets": Bucketed, "numeric": Numeric}
 
 
+def kind_of(field: Field) -> str:
+    return next(name for name, kind in KINDS.items() if isinstance(field, kind))
+
+
 class Encoded(NamedTuple):
     # For each list field: its items' table rows, and how many items each row has.
     lists: list[tuple[NDArray[np.int32], NDArray[np.int32]]]
@@ -75,8 +79,7 @@ class Encoder:
         for index, field in enumerate(self.fields):
             arrays = {key: value for key, value in vars(field).items() if isinstance(value, np.ndarray)}
             (folder / f"field-{index}.safetensors").write_bytes(save(arrays))
-            kind = next(name for name, kind in KINDS.items() if isinstance(field, kind))
-            described.append({"kind": kind, "column": field.column, "reading": field.reading})
+            described.append({"kind": kind_of(field), "column": field.column, "reading": field.reading})
         write_json(folder / "fields.json", {"fields": described, "cell_format": asdict(self.cell_format)})
 
     @staticmethod

@@ -12,7 +12,7 @@ from upath import UPath
 
 from pipeline.data import passes, tasks
 from pipeline.data.days import DayRule, day_name, day_number
-from pipeline.data.encoder import KINDS, Encoder
+from pipeline.data.encoder import Encoder, kind_of
 from pipeline.data.health import HISTORY_DAYS, DayStats, DayTotals, change, collapse
 from pipeline.data.raw.files import RawFile, TextFormat, inspect_files
 from pipeline.data.raw.parts import split_into_parts
@@ -161,7 +161,7 @@ class Window:
         (self.live_folder / "reused.safetensors").write_bytes(save(reused))
         verdicts: dict[str, Verdict] = {}
         for field, added, forgotten, _ in grown:
-            kind = next(name for name, kind in KINDS.items() if isinstance(field, kind))
+            kind = kind_of(field)
             changes = f", {added:,} ids new, {forgotten:,} forgotten" if kind == "categorical" else ""
             verdicts.setdefault(field.column, Verdict(kind, f"{len(field.counts):,} table rows{changes}"))
         unused = Verdict(SET_ASIDE, "not in the live model; from_scratch=true looks at it again")
