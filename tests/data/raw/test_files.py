@@ -32,7 +32,7 @@ def read(location, names=("click", "ad"), **text):
         ("a.csv", b"click,ad\n1,007\n,\n  \n0,b\n,\n", None),
         ("a.tsv", CLEAN.replace(b",", b"\t"), None),
         ("a.txt", CLEAN.replace(b",", b";"), ";"),
-        ("a.csv.gz", gzip.compress(CLEAN), None),
+        ("a.csv.gz", gzip.compress(CLEAN, mtime=0), None),
         ("a[1].csv", CLEAN, None),
     ],
 )
@@ -195,7 +195,7 @@ def test_many_small_files_make_one_task_and_one_block(tmp_path):
         ("a.csv", CLEAN + b"1,caf\xe9\n", "UTF8"),
         ("a.csv", CLEAN + b'1,"open\n0,b\n1,c\n', "quote"),
         ("a.tsv", b'click\tad\tsite\n1\t"foo\tx\n0\tbar\ty\n1\tbaz"\tz\n', "quote"),
-        ("a.csv.gz", gzip.compress(CLEAN)[:-12], "Truncated"),
+        ("a.csv.gz", gzip.compress(CLEAN, mtime=0)[:-12], "Truncated"),
         ("a.parquet", b"PAR1 cut short", "Parquet"),
         ("a.json", b"{}", "not named .parquet"),
     ],
