@@ -14,6 +14,7 @@ JOBS = {
     "predict": "score raw files with an exported model",
     "retrain": "train on a day of a log, gate the model, and promote it in a registry",
     "models": "list, promote and roll back a registry's versions",
+    "compare": "train several models over seeds on one prepared data set, and tabulate them",
     "plan": "show how the tables would be sharded on a described cluster",
 }
 

@@ -1,6 +1,6 @@
 """The `model/` folder: writing one, and scoring raw rows with it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import lru_cache
@@ -20,7 +20,7 @@ from pipeline.combiner import Combiner
 from pipeline.data.encoder import Encoded, Encoder
 from pipeline.errors import CellError, UserError, did_you_mean
 from pipeline.metrics import sigmoid
-from pipeline.models.tower import Tower, build_tower, field_values
+from pipeline.models.tower import Column, Items, Tower, build_tower, field_values
 from pipeline.storage import check_format, make_folder, read_json, write_json
 
 if TYPE_CHECKING:
@@ -46,9 +46,28 @@ def write_tower(folder: UPath, name: str, tower: Tower, tables: Iterable[Tensor]
     """Holds one field's table at a time."""
     target = folder / "towers" / name
     make_folder(target)
-    (target / "weights.safetensors").write_bytes(save(tower.state_dict()))
+    (target / "weights.safetensors").write_bytes(
+        save({key: value.contiguous() for key, value in tower.state_dict().items()})
+    )
     for index, table in enumerate(tables):
         (target / f"table-{index}.safetensors").write_bytes(save({"weight": table.contiguous()}))
+
+
+def read_tower(folder: UPath, settings: Mapping[str, Any], columns: Sequence[Column]) -> Tower:
+    """`folder` is the tower's own, here and in `read_table`."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            tower = build_tower(settings, columns)
+    except (ImportError, AttributeError) as error:
+        raise UserError(
+            f"The tower in {folder} needs {settings['_target_']}, which does not import: {error}"
+        ) from error
+    tower.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
+    return tower.eval()
+
+
+def read_table(folder: UPath, field: int) -> Tensor:
+    return load((folder / f"table-{field}.safetensors").read_bytes())["weight"]
 
 
 def write_manifest(folder: UPath, towers: Mapping[str, Any], combiner: Combiner, **about: Any) -> None:
@@ -98,7 +117,7 @@ class Model:
         return blended
 
     @torch.inference_mode()
-    def _logits(self, tower: Tower, table: Tensor, encoded: Encoded) -> NDArray:
+    def _logits(self, tower: Tower, table: Tensor, whole: Mapping[int, Tensor], encoded: Encoded) -> NDArray:
         lists, ids, values = encoded
         means = [
             embedding_bag(torch.from_numpy(items + offset), table, torch.from_numpy(lengths.cumsum() - lengths))
@@ -112,7 +131,8 @@ class Model:
             embeddings = torch.embedding(table, rows[batch])
             if means:
                 embeddings = torch.cat([*(mean[batch, None] for mean in means), embeddings], dim=1)
-            logits.append(tower(embeddings, scales[batch]))
+            items = (_items(whole[field], encoded, field, batch) for field in tower.itemised)
+            logits.append(tower(embeddings, scales[batch], *items))
         return torch.cat(logits).numpy() + self._logit_offset
 
     def _select(self, table: "pa.Table | pd.DataFrame") -> pa.Table:
@@ -131,14 +151,25 @@ class Model:
             columns[name] = column if is_arrow else _from_pandas(name, column)
         return pa.table(columns)
 
-    def _load_tower(self, folder: UPath, settings: Mapping[str, Any]) -> tuple[Tower, Tensor]:
-        with torch.random.fork_rng(devices=[]):
-            tower = build_tower(settings, len(self.encoder.fields))
-        tower.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
-        stacked = torch.empty(self._offsets[-1], tower.embedding_dim)
-        for index, rows in enumerate(stacked.split(np.diff(self._offsets).tolist())):
-            rows.copy_(load((folder / f"table-{index}.safetensors").read_bytes())["weight"])
-        return tower.eval(), stacked
+    def _load_tower(self, folder: UPath, settings: Mapping[str, Any]) -> tuple[Tower, Tensor, dict[int, Tensor]]:
+        """With its embeddings, stacked, and the whole tables of its itemised fields."""
+        tower = read_tower(folder, settings, self.encoder.field_columns)
+        stacked, whole = torch.empty(self._offsets[-1], tower.embedding_dim), {}
+        for field, rows in enumerate(stacked.split(np.diff(self._offsets).tolist())):
+            rows.copy_((table := read_table(folder, field))[:, : tower.embedding_dim])
+            if field in tower.itemised:
+                whole[field] = table if table.shape != rows.shape else rows
+        return tower, stacked, whole
+
+
+def _items(table: Tensor, encoded: Encoded, field: int, batch: slice) -> Items:
+    if field < len(encoded.lists):
+        ids, lengths = encoded.lists[field]
+        ids, lengths = ids[lengths[: batch.start].sum() : lengths[: batch.stop].sum()], lengths[batch]
+    else:
+        ids = encoded.ids[field - len(encoded.lists), batch]
+        lengths = np.ones_like(ids)
+    return Items(table[torch.from_numpy(ids)], torch.from_numpy(np.arange(len(lengths)).repeat(lengths)))
 
 
 @lru_cache(maxsize=1)

@@ -21,6 +21,8 @@ lists: []
 sequences: []
 timestamps: []
 ignore: []
+crosses: []
+intersections: []
 
 held_out_share: 0.1
 negative_rate: 1.0

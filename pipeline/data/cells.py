@@ -1,7 +1,8 @@
 """A raw column as its distinct values, whichever type it arrives in. Training and scoring both read cells here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from pipeline.data import values
 from pipeline.data.times import read_seconds
 from pipeline.errors import CellError
-from pipeline.settings.data import MAX_LIST_LENGTH
+from pipeline.settings.data import MAX_LIST_LENGTH, cross_name, intersection_names
 
 MAX_CELL_BYTES = 2**20
 
@@ -32,9 +33,26 @@ class CellFormat:
     padded: Sequence[str] = ()
     # Whether 1.2345678E7 is the id 12345678. In a model of format 1 it is not.
     reads_exponents: bool = False
+    crosses: Sequence[Sequence[str]] = ()
+    intersections: Sequence[Sequence[str]] = ()
+
+    @cached_property
+    def derived(self) -> dict[str, Sequence[str]]:
+        """The columns that are made of others, with those others."""
+        shared = {name: pair for pair in self.intersections for name in intersection_names(*pair)}
+        return {cross_name(names): names for names in self.crosses} | shared
+
+    @cached_property
+    def _with_items(self) -> set[str]:
+        raw = {*self.lists, *self.sequences}
+        crosses = {cross_name(names) for names in self.crosses if raw.intersection(names)}
+        return raw | crosses | {intersection_names(*pair)[0] for pair in self.intersections}
 
     def has_items(self, column: str) -> bool:
-        return column in self.lists or column in self.sequences
+        return column in self._with_items
+
+    def raw_columns(self, columns: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(raw for name in columns for raw in self.derived.get(name, [name])))
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -134,6 +152,11 @@ class Cells:
         numbers, _ = self.numbers_and_text()
         self.refuse(~((numbers >= 0) & (numbers < 1e100)), "holds {}; weights are finite numbers, zero or above.")
         return numbers
+
+    def is_missing(self) -> NDArray[np.bool_]:
+        """For each row; of a list, whether its last item is."""
+        flags = self.distinct.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)[self.positions]
+        return flags if self.lengths is None else flags[self.lengths.cumsum() - 1]
 
     def is_no_time(self) -> NDArray[np.bool_]:
         """Missing, also as MySQL and pandas write a missing time."""

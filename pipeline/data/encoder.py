@@ -11,7 +11,9 @@ from safetensors.numpy import load, save
 from upath import UPath
 
 from pipeline.data.cells import CellFormat, Cells
+from pipeline.data.crosses import with_crosses
 from pipeline.data.fields import Bucketed, Categorical, Field, Hashed, Numeric
+from pipeline.models.tower import Column, columns_of
 from pipeline.storage import make_folder, read_json, write_json
 
 KINDS: dict[str, type[Field]] = {"categorical": Categorical, "hashed": Hashed, "buckets": Bucketed, "numeric": Numeric}
@@ -45,14 +47,21 @@ class Encoder:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(field.column for field in self.fields))
+        """The raw ones that the fields are made from."""
+        return self.cell_format.raw_columns(field.column for field in self.fields)
+
+    @property
+    def field_columns(self) -> list[Column]:
+        return columns_of([field.column for field in self.fields], self.list_fields)
 
     @property
     def list_fields(self) -> int:
         return sum(self.cell_format.has_items(field.column) for field in self.fields)
 
     def read(self, table: pa.Table) -> dict[str, Cells]:
-        return {name: Cells.read(name, table[name], self.cell_format) for name in self.columns}
+        return with_crosses(
+            {name: Cells.read(name, table[name], self.cell_format) for name in self.columns}, self.cell_format
+        )
 
     def encode(self, columns: Mapping[str, Cells]) -> Encoded:
         lists, ids, values = [], [], []
@@ -84,7 +93,8 @@ class Encoder:
 
     @staticmethod
     def saved_columns(folder: UPath) -> list[str]:
-        return list(dict.fromkeys(field["column"] for field in _description(folder)["fields"]))
+        description = _description(folder)
+        return CellFormat(**description["cell_format"]).raw_columns(field["column"] for field in description["fields"])
 
     @classmethod
     def load(cls, folder: UPath) -> "Encoder":

@@ -9,6 +9,8 @@ from upath import UPath
 
 from pipeline.data import shuffle
 from pipeline.data.cells import CellFormat, Cells
+from pipeline.data.coverage import count_gaps
+from pipeline.data.crosses import with_crosses
 from pipeline.data.encoder import Encoder
 from pipeline.data.fields import Field
 from pipeline.data.growth import Grown, grow_field
@@ -36,7 +38,7 @@ def stage(
             columns = {name: Cells.read(name, block.table[name], form) for name in names}
             survey.observe(Targets.read(columns, data), source, block.spans)
         path = folder / f"{part[0].index}-{part[0].start}-{number}.cells"
-        staged.append(StagedBlock.write(path, source, block.spans, columns.values()))
+        staged.append(StagedBlock.write(path, source, block.spans, with_crosses(columns, form).values()))
     return staged, survey
 
 
@@ -66,11 +68,14 @@ def encode(
     mean_weights: NDArray,
     data: DataSettings,
     folder: UPath,
-) -> list[tuple[str, Shard, int]]:
-    """Each file that it writes, with its split and its number of list items. Only training rows need a shuffle."""
+) -> tuple[list[tuple[str, Shard, int]], NDArray[np.int64]]:
+    """Each file that it writes, with its split and its number of list items; and the fields' gaps.
+
+    Only training rows need a shuffle.
+    """
     columns, (splits, labels) = block.all_cells(), np.divmod(block.roles(), 2)
     with blaming_cells(block.spans):
-        lists, ids, values = encoder.encode(columns)
+        lists, ids, values = encoded = encoder.encode(columns)
     logs = np.empty(ids.shape, np.float16)
     for table, chosen, out in zip(log_counts[len(lists) :], ids, logs, strict=True):
         table.take(chosen, out=out, mode="clip")
@@ -95,7 +100,7 @@ def encode(
             else:
                 shard = write_shard(folder / name, rows[chosen])
             written.append((name, shard, sum(int(lengths[chosen].sum()) for _, lengths in lists)))
-    return written
+    return written, count_gaps(encoder, columns, encoded, splits)
 
 
 def gather(chunks: list[shuffle.Chunk], seed: int, folder: UPath) -> Shard:

@@ -7,14 +7,17 @@ With `log_tables` a table row is ln e itself. Without, e = max(|row|, 1e-4), as 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from pipeline.models.layers import mlp_tail
 from pipeline.models.tiled_log_layer import TiledLogLayer
-from pipeline.models.tower import Positive, Rate, Size, Tower
+from pipeline.models.tower import Items, Positive, Rate, Size, Tower
 
 EMBEDDING_FLOOR = 1e-4
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 class AFN(Tower):
@@ -37,8 +40,23 @@ class AFN(Tower):
         self.log_layer.norm.bias.requires_grad_(not hidden)
         self.mlp = mlp_tail(hidden, dropout)
 
-    def forward(self, embeddings: Tensor, values: Tensor) -> Tensor:
+    def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
+        return self.mlp(self.log_layer(self.normed_logs(embeddings, values))).squeeze(1)
+
+    def normed_logs(self, embeddings: Tensor, values: Tensor) -> Tensor:
+        """[rows, dim, fields]"""
         logs = embeddings if self.log_tables else embeddings.abs().clamp(min=EMBEDDING_FLOOR).log()
         logs = (logs + values.log()[..., None]).transpose(1, 2)
-        normed = self.field_norm(logs.flatten(0, 1)).view(logs.shape)
-        return self.mlp(self.log_layer(normed)).squeeze(1)
+        return self.field_norm(logs.flatten(0, 1)).view(logs.shape)
+
+    def exponents(self) -> Tensor:
+        """[neurons, fields]: the power of x_i e_i in y_j, which is w_ij times BatchNorm's scale."""
+        norm: Any = self.field_norm
+        return (self.log_layer.orders * norm.weight * (norm.running_var + norm.eps).rsqrt()).detach()
+
+    def snapshot(self) -> dict[str, list[float]]:
+        exponents = self.exponents().float().cpu()
+        return {
+            "field_orders": exponents.quantile(torch.tensor(QUANTILES)).tolist(),
+            "cross_orders": exponents.abs().sum(1).quantile(torch.tensor(QUANTILES)).tolist(),
+        }

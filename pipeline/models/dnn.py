@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from pipeline.models.layers import mlp
-from pipeline.models.tower import Positive, Rate, Size, Tower
+from pipeline.models.tower import Items, Positive, Rate, Size, Tower
 
 
 class DNN(Tower):
@@ -15,5 +15,5 @@ class DNN(Tower):
         super().__init__(embedding_dim, init_std)
         self.mlp = mlp(fields * embedding_dim, hidden, dropout)
 
-    def forward(self, embeddings: Tensor, values: Tensor) -> Tensor:
+    def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
         return self.mlp((embeddings * values[..., None]).flatten(1)).squeeze(1)

@@ -1,10 +1,16 @@
 """What the pipeline asks of a model."""
 
+import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
 
 from torch import Tensor, nn
+
+from pipeline.errors import did_you_mean
+
+# The constructor arguments that come from the data, and are no settings.
+FROM_DATA = ("fields", "columns")
 
 
 class Bounds:
@@ -18,32 +24,81 @@ class Bounds:
 
 
 Size = Annotated[int, Bounds(ge=1)]
+Sizes = Annotated[list[Size], Bounds(min_length=1)]
 Positive = Annotated[float, Bounds(gt=0)]
 Rate = Annotated[float, Bounds(ge=0, lt=1)]
+Pairs = Annotated[list[Annotated[list[str], Bounds(min_length=2, max_length=2)]], Bounds(min_length=1)]
+
+
+class Column(NamedTuple):
+    """Where a field comes from. One column may give two fields."""
+
+    name: str
+    is_list: bool
+
+
+class Items(NamedTuple):
+    """One field's ids in a batch, in order and without padding."""
+
+    # [ids, the table's width]
+    vectors: Tensor
+    # [ids]: the row of the batch that each is in.
+    owners: Tensor
+
+    def total(self, terms: Tensor, rows: int) -> Tensor:
+        """[ids, width] -> [rows, width]"""
+        return terms.new_zeros(rows, terms.shape[1], dtype=self.vectors.dtype).index_add(
+            0, self.owners, terms.to(self.vectors.dtype)
+        )
 
 
 class Tower(nn.Module):
     """Maps one table row per field to a logit. The pipeline owns, shards and trains the tables.
 
-    A subclass's constructor takes `fields`, the number of fields, and then its settings.
+    A subclass's constructor takes its settings and, if it wants them, `fields` (their number) and
+    `columns` (a Column for each). It raises ValueError for data that it does not suit.
     """
 
     def __init__(self, embedding_dim: int, init_std: float) -> None:
         super().__init__()
         self.embedding_dim = embedding_dim
         self.init_std = init_std
+        # The fields that `forward` also gets as Items, in this order, each with its table's width: at least `dim`.
+        self.itemised: dict[int, int] = {}
 
-    def forward(self, embeddings: Tensor, values: Tensor) -> Tensor:
+    def table_dim(self, field: int) -> int:
+        return self.itemised.get(field, self.embedding_dim)
+
+    def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
         """embeddings [rows, fields, dim], values [rows, fields] -> logits [rows].
 
-        A numeric field's value is in (0, 1]; any other field's is 1.
+        A list's embedding is its items' mean. A numeric field's value is in (0, 1]; any other field's is 1.
         """
         raise NotImplementedError
+
+    def snapshot(self) -> dict[str, list[float]]:
+        """A few numbers about the weights, which are recorded after each epoch."""
+        return {}
 
 
 def field_values(numeric_values: Tensor, fields: int) -> Tensor:
     """[rows, numeric fields] -> [rows, fields]. Numeric fields come last."""
     return nn.functional.pad(numeric_values, (fields - numeric_values.shape[1], 0), value=1.0)
+
+
+def columns_of(names: Sequence[str], list_fields: int) -> list[Column]:
+    """List fields come first."""
+    return [Column(name, index < list_fields) for index, name in enumerate(names)]
+
+
+def paired_fields(pairs: Sequence[Sequence[str]], columns: Sequence[Column]) -> list[tuple[int, int]]:
+    """Each [target, other] of column names as fields. A column's first field is that of its ids."""
+    names = [column.name for column in columns]
+    for name in (name for pair in pairs for name in pair if name not in names):
+        raise ValueError(f"pairs names {name!r}, which is no column with a field.{did_you_mean(name, names)}")
+    for target in (target for target, _ in pairs if columns[names.index(target)].is_list):
+        raise ValueError(f"pairs has the list {target!r} first in a pair, where the target's one id belongs.")
+    return [(names.index(target), names.index(other)) for target, other in pairs]
 
 
 def tower_class(target: str) -> type[Tower]:
@@ -53,6 +108,8 @@ def tower_class(target: str) -> type[Tower]:
     return found
 
 
-def build_tower(settings: Mapping[str, Any], fields: int) -> Tower:
-    arguments = {**settings, "fields": fields}
-    return tower_class(arguments.pop("_target_"))(**arguments)
+def build_tower(settings: Mapping[str, Any], columns: Sequence[Column]) -> Tower:
+    arguments = dict(settings)
+    kind = tower_class(arguments.pop("_target_"))
+    offered = zip(FROM_DATA, (len(columns), columns), strict=True)
+    return kind(**arguments, **{key: value for key, value in offered if key in inspect.signature(kind).parameters})

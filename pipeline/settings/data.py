@@ -1,6 +1,7 @@
 """The settings under `data`."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
@@ -16,6 +17,15 @@ from pipeline.settings.section import Delimiter, Location, Section, Seed, Share,
 FEATURE_ROLES = ("hashed", "categorical", "numeric", "buckets", "lists", "sequences", "timestamps")
 EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 MAX_LIST_LENGTH = 10_000
+
+
+def cross_name(columns: Sequence[str]) -> str:
+    return "*".join(columns)
+
+
+def intersection_names(first: str, second: str) -> tuple[str, str]:
+    """Of the shared ids, and of their number."""
+    return f"{first}&{second}", f"count({first}&{second})"
 
 
 class SyntheticSettings(Section):
@@ -52,6 +62,8 @@ class DataSettings(Section):
     sequences: list[Text]
     timestamps: list[Text]
     ignore: list[Text]
+    crosses: list[Annotated[list[Text], Field(min_length=2)]]
+    intersections: list[Annotated[list[Text], Field(min_length=2, max_length=2)]]
     held_out_share: Share
     negative_rate: Annotated[float, Field(gt=0, le=1)]
     seed: Seed
@@ -97,6 +109,10 @@ class DataSettings(Section):
             raise ValueError(f"data.columns holds {Counter(self.columns).most_common()[0][0]!r} more than once")
         if self.time_format and self.time_format not in EPOCH_UNITS and "%" not in self.time_format:
             raise ValueError(f"data.time_format is one of {', '.join(EPOCH_UNITS)}, or a pattern such as %Y%m%d%H")
+        for setting, groups in {"crosses": self.crosses, "intersections": self.intersections}.items():
+            for index, names in enumerate(groups):
+                if len(set(names)) < len(names) or set(names) in map(set, groups[:index]):
+                    raise ValueError(f"data.{setting} has {names}, which repeats a column or an earlier entry")
         roles = {role: getattr(self, role) for role in (*FEATURE_ROLES, "ignore")}
         roles |= {role: [name] for role, name in self.targets.items()}
         for first, second in combinations(roles, 2):

@@ -88,7 +88,7 @@ class PredictSettings(Section):
 def _checked_tower(name: str, values: dict[str, Any]) -> dict[str, Any]:
     """A tower's settings are its constructor's arguments."""
     # Deferred, so that data tasks do not import torch.
-    from pipeline.models.tower import tower_class
+    from pipeline.models.tower import FROM_DATA, tower_class
 
     if name == ENSEMBLE or not re.fullmatch(r"\w+", name):
         raise UserError(f"towers.{name}: a tower's name is one word, and not {ENSEMBLE!r}.")
@@ -102,7 +102,7 @@ def _checked_tower(name: str, values: dict[str, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {
         key: (hints.get(key, Any), ... if parameter.default is parameter.empty else parameter.default)
         for key, parameter in inspect.signature(constructor).parameters.items()
-        if key not in ("self", "fields")
+        if key not in ("self", *FROM_DATA)
     }
     checked = validate(create_model(name, __base__=Section, **fields), arguments, f"towers.{name}.")
     return {"_target_": target, **checked.model_dump(mode="json")}

@@ -1,12 +1,13 @@
 """Fitting the combiner on the frozen towers' validation logits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 
 from pipeline.combiner import Combiner, fit_combiner
 from pipeline.data.logits import Scored, matched_logits
 from pipeline.errors import UserError
 from pipeline.stages.run import Run
+from pipeline.stages.stage import Stage
 
 
 def trained_towers(run: Run, names: Iterable[str]) -> dict[str, str]:
@@ -20,13 +21,17 @@ def trained_towers(run: Run, names: Iterable[str]) -> dict[str, str]:
     return fingerprints
 
 
-def tower_logits(run: Run, names: Iterable[str], split: str) -> Iterator[Scored]:
-    folders = {name: run.tower(name).folder for name in names}
+def tower_logits(run: Run, towers: Mapping[str, Stage], split: str) -> Iterator[Scored]:
+    folders = {name: stage.folder for name, stage in towers.items()}
     return matched_logits(run.prepared.folder, folders, split, run.shards()[split])
 
 
+def blend(run: Run, towers: Mapping[str, Stage]) -> Combiner:
+    return fit_combiner(list(towers), lambda: (scored[:3] for scored in tower_logits(run, towers, "valid")))
+
+
 def combine(run: Run, towers: dict[str, str], fingerprint: str) -> None:
-    combiner = fit_combiner(list(towers), lambda: (scored[:3] for scored in tower_logits(run, towers, "valid")))
+    combiner = blend(run, {name: run.tower(name) for name in towers})
     run.combiner.start_afresh(fingerprint)
     run.combiner.finish(towers=towers, combiner=asdict(combiner))
 

@@ -20,9 +20,13 @@ from pipeline.stages.cluster import Cluster
 from pipeline.stages.combine import combine, trained_towers
 from pipeline.stages.lock import locked
 from pipeline.stages.placement import require_gpus
+from pipeline.stages.queue import Training
+from pipeline.stages.report import write_report
 from pipeline.stages.run import Run
+from pipeline.stages.sizing import count_parameters
 from pipeline.stages.terminal import Terminal, shown
 from pipeline.storage import fingerprint, locate, scratch_folder, write_json
+from pipeline.training.recipe import Recipe
 
 if TYPE_CHECKING:
     from pipeline.stages.prepare import Examined
@@ -30,7 +34,10 @@ if TYPE_CHECKING:
 # With these values they are no part of a fingerprint, so that a run from before they existed still resumes.
 NEUTRAL_SETTINGS = {
     **dict.fromkeys(["weight", "group", "date", "hash_rows", "time_format"]),
-    **{key: list[str]() for key in ("hashed", "buckets", "lists", "sequences", "timestamps")},
+    **{
+        key: list[str]()
+        for key in ("hashed", "buckets", "lists", "sequences", "timestamps", "crosses", "intersections")
+    },
     "backslash_escapes": False,
     **{"negative_rate": 1, "hash_above": 10**7, "bucket_count": 32, "list_separator": "|", "sequence_length": 50},
 }
@@ -39,11 +46,13 @@ NEUTRAL_SETTINGS = {
 class Fit:
     def __init__(self, job: str, settings: FitSettings) -> None:
         self.job, self.settings, self.terminal = job, settings, Terminal()
-        folder = settings.run.dir or f"runs/{self._planned()['combiner'][:10]}"
-        self.run = Run(locate(folder), settings.run.overwrite)
+        self.run = Run(locate(settings.run.dir or self._default_folder()), settings.run.overwrite)
         self.cluster = Cluster(settings.cluster, self.run.folder / "logs")
         self._lock: ExitStack | None = None
         tracking.require_mlflow(settings.mlflow)
+
+    def _default_folder(self) -> str:
+        return f"runs/{self._planned()['combiner'][:10]}"
 
     def close(self) -> None:
         with self._lock or nullcontext():
@@ -69,12 +78,14 @@ class Fit:
         if not stage.is_done(planned):
             self._protect_prepared_files()
             self.run.protect_model({"data": planned})
+            self.run.protect_comparison(planned)
             self.claim()
             self.terminal.say(f"Preparing the data in {shown(self.run.folder)} ...")
             self.cluster.connect()
             with scratch_folder(self.run.folder / ".prepare.partial") as scratch:
                 examined = self._examine(scratch)
                 self._begin({"data": planned})
+                self.run.drop_comparison(planned)
                 stage.start_afresh(planned)
                 stage.finish(**examined.write(stage.folder), is_synthetic=is_synthetic)
         summary.show_data(self.terminal, self.run.finished(stage, "prepare"))
@@ -88,20 +99,36 @@ class Fit:
         return examine(self._sources or Sources.find(data), data, scratch)
 
     def train(self) -> None:
-        planned = self._tower_fingerprints(self.run.finished(self.run.prepared, "prepare")["fingerprint"])
-        pending = {}
-        for name, value in planned.items():
-            if self.run.tower(name).is_done(value):
-                self.terminal.say(f"{name} is already trained.")
+        prepared = self.run.finished(self.run.prepared, "prepare")
+        planned = tower_fingerprints(self.settings, prepared["fingerprint"])
+        wanted = [
+            Training(
+                name,
+                Recipe.of(self.settings, name, prepared),
+                self.run.tower(name),
+                planned[name],
+                {"prepared": prepared["fingerprint"], "tower": tower},
+                self.run.tensorboard / name,
+            )
+            for name, tower in self.settings.towers.items()
+        ]
+        self._train(wanted)
+
+    def _train(self, wanted: list[Training]) -> None:
+        pending = []
+        for training in wanted:
+            if training.stage.is_done(training.fingerprint):
+                self.terminal.say(f"{training.name} is already trained.")
             else:
-                pending[name] = value
+                count_parameters(training.name, training.recipe)
+                pending.append(training)
         if pending:
             self._require_hardware()
-            self._begin(_by_part(pending))
+            self._begin(_by_part({training.name: training.fingerprint for training in pending}))
             self.cluster.connect()
             from pipeline.stages.train import train_towers
 
-            train_towers(self.run, self.settings, pending, self.terminal)
+            train_towers(self.run, pending, self.settings, self.terminal)
 
     def combine(self) -> None:
         towers = trained_towers(self.run, self.settings.towers)
@@ -129,6 +156,8 @@ class Fit:
         self._report(manifest)
 
     def _report(self, manifest: dict[str, Any]) -> None:
+        if not self.run.findings.exists():
+            write_report(self.run)
         summary.show_results(self.terminal, self.run, manifest["metrics"])
         tracking.log_to_mlflow(self.settings, self.run, manifest, self.terminal, {})
 
@@ -167,18 +196,19 @@ class Fit:
     def _data_fingerprint(self) -> str:
         return fingerprint(data_settings(self.settings), self._sources and self._sources.versions())
 
-    def _tower_fingerprints(self, data: str) -> dict[str, str]:
-        shared = data, self.settings.train.model_dump(), self.settings.seed
-        return {name: fingerprint(shared, tower) for name, tower in self.settings.towers.items()}
-
     def _planned(self) -> dict[str, str]:
-        return _made_from(self._data_fingerprint, self._tower_fingerprints(self._data_fingerprint))
+        return _made_from(self._data_fingerprint, tower_fingerprints(self.settings, self._data_fingerprint))
 
 
 def data_settings(settings: FitSettings) -> dict[str, Any]:
     """Those that a fingerprint holds. The files stand for their locations, and for their columns' names."""
     given = settings.data.model_dump(exclude={"root", "layouts", *SPLITS, "columns", "paper_neurons"})
     return {key: value for key, value in given.items() if (key, value) not in NEUTRAL_SETTINGS.items()}
+
+
+def tower_fingerprints(settings: FitSettings, data: str) -> dict[str, str]:
+    shared = data, settings.train.model_dump(), settings.seed
+    return {name: fingerprint(shared, tower) for name, tower in settings.towers.items()}
 
 
 def _by_part(towers: dict[str, str]) -> dict[str, str]:

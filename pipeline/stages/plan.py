@@ -10,6 +10,7 @@ from pipeline.data.shards import Shard
 from pipeline.errors import UserError
 from pipeline.settings.plan import GB, PlanSettings
 from pipeline.stages.run import Run
+from pipeline.stages.sizing import count_parameters
 from pipeline.stages.terminal import Terminal
 from pipeline.training.recipe import Recipe
 
@@ -20,15 +21,16 @@ if TYPE_CHECKING:
 def show_plans(settings: PlanSettings, run: Run, terminal: Terminal) -> None:
     prepared = _described(settings) if settings.schema_.tables else run.finished(run.prepared, "prepare")
     recipes = {name: Recipe.of(settings, name, prepared) for name in settings.towers}
+    for name, recipe in recipes.items():
+        count_parameters(name, recipe)
     # All are made before any is shown, so that a refusal stands alone.
     plans = {name: _plan(name, recipe, settings) for name, recipe in recipes.items()}
     sizes, workers = prepared["table_sizes"], settings.cluster.workers
-    columns = prepared.get("table_columns", [f"field {index}" for index in range(len(sizes))])
     terminal.say(f"This is a plan, and nothing was run: {sum(sizes):,} table rows on {workers} workers.")
     for name, plan in plans.items():
         rows = [
-            [column, f"{size:,}", *_describe(table, settings)]
-            for column, size, table in zip(columns, sizes, plan.tables, strict=True)
+            [column.name, f"{size:,}", *_describe(table, settings)]
+            for column, size, table in zip(recipes[name].columns, sizes, plan.tables, strict=True)
         ]
         terminal.table(
             (f"{name} table", "rows", "sharding", "kept in", "workers", "GPU GB a shard", "host GB a shard"), rows

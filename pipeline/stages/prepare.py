@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from upath import UPath
 
 from pipeline.data import passes, shuffle, synthetic, tasks
 from pipeline.data.cells import CellFormat
+from pipeline.data.coverage import describe_fields
 from pipeline.data.encoder import Encoder
 from pipeline.data.raw.libsvm import VALUE
 from pipeline.data.raw.parts import Part
@@ -22,7 +22,7 @@ from pipeline.data.splits import SPLITS, Rule
 from pipeline.data.staging import StagedBlock, numbered
 from pipeline.data.targets import SplitCounts, Survey
 from pipeline.errors import UserError
-from pipeline.settings.data import DataSettings
+from pipeline.settings.data import DataSettings, cross_name
 from pipeline.stages.stage import Stage
 from pipeline.storage import remove, write_parquet
 
@@ -64,9 +64,12 @@ class Examined:
         log_counts = [np.log(field.counts.clip(min=1), dtype=np.float32).astype(np.float16) for field in encoder.fields]
         shared = encoder, log_counts, self.counts.mean_weights(), data, folder
         shards, items = {split: list[Shard]() for split in SPLITS}, 0
-        for split, shard, count in chain.from_iterable(tasks.results(self.blocks, passes.encode, *shared)):
-            shards[split].append(shard)
-            items += count
+        gaps = np.zeros((len(encoder.fields), 4), np.int64)
+        for written, found in tasks.results(self.blocks, passes.encode, *shared):
+            gaps += found
+            for split, shard, count in written:
+                shards[split].append(shard)
+                items += count
         remove(self.scratch)
         items_per_row = items / sum(shard.rows for group in shards.values() for shard in group)
         shard_rows = int(SHARD_CELLS / (len(encoder.fields) + items_per_row))
@@ -78,6 +81,7 @@ class Examined:
             "schema": [(name, verdict.kind, verdict.description) for name, verdict in self.verdicts.items()],
             "leaks": [name for name, verdict in self.verdicts.items() if verdict.gives_label_away],
             "splits": self.counts.describe(),
+            "fields": describe_fields(encoder, gaps),
             "table_columns": [field.column for field in encoder.fields],
             "table_sizes": [len(field.counts) for field in encoder.fields],
             "list_fields": encoder.list_fields,
@@ -114,13 +118,22 @@ def split_rows(
 
 
 def fit_fields(blocks: list[StagedBlock], sources: Sources, data: DataSettings) -> tuple[dict[str, Verdict], Encoder]:
-    fitted = tasks.results(list(sources.features.items()), passes.fit, blocks, data)
-    verdicts = _worth_showing(dict(zip(sources.features, fitted, strict=True)), sources.set_aside)
+    form = sources.cell_format(data)
+    roles = sources.features | {name: "lists" if form.has_items(name) else None for name in form.derived}
+    roles |= {name: "categorical" for name in map(cross_name, data.crosses) if not form.has_items(name)}
+    fitted = dict(zip(roles, tasks.results(list(roles.items()), passes.fit, blocks, data), strict=True))
+    for made, name in ((made, name) for made, names in form.derived.items() for name in names):
+        if fitted[name].fields and not any(field.reading == "id" for field in fitted[name].fields):
+            raise UserError(
+                f"{made!r} is made of ids, and column {name!r} is of the kind {fitted[name].kind!r}. "
+                "If its values are few enough to be ids, list it in data.categorical."
+            )
+    verdicts = _worth_showing(fitted, sources.set_aside)
     fields = [field for verdict in verdicts.values() for field in verdict.fields]
     if not fields:
         reasons = "; ".join(f"{name!r}: {verdict.description}" for name, verdict in list(verdicts.items())[:20])
         raise UserError(f"No column is left to learn from. {reasons}".strip())
-    return verdicts, Encoder.arranged(fields, sources.cell_format(data))
+    return verdicts, Encoder.arranged(fields, form)
 
 
 def _worth_showing(verdicts: dict[str, Verdict], set_aside: dict[str, str]) -> dict[str, Verdict]:

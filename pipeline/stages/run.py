@@ -13,11 +13,23 @@ from pipeline.errors import UserError
 from pipeline.exported import MANIFEST, read_manifest
 from pipeline.settings.fit import FitSettings
 from pipeline.stages.stage import Stage
-from pipeline.storage import make_folder, write_json
+from pipeline.storage import make_folder, remove, write_json
 
 MARKER = ".afnplus-run"
 # What stages replace, and so must never belong to anyone else.
-OWNED = ("synthetic", "prepared", "towers", "combiner", "model", "metrics.json", "config")
+OWNED = (
+    "synthetic",
+    "prepared",
+    "towers",
+    "combiner",
+    "model",
+    "metrics.json",
+    "report.html",
+    "report.json",
+    "trials",
+    "comparison",
+    "config",
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,22 @@ class Run:
     @property
     def metrics(self) -> UPath:
         return self.folder / "metrics.json"
+
+    @property
+    def report(self) -> UPath:
+        return self.folder / "report.html"
+
+    @property
+    def findings(self) -> UPath:
+        return self.folder / "report.json"
+
+    @property
+    def trials(self) -> UPath:
+        return self.folder / "trials"
+
+    @property
+    def comparison(self) -> UPath:
+        return self.folder / "comparison"
 
     def claim(self) -> None:
         try:
@@ -88,6 +116,19 @@ class Run:
                     f"{self.folder} holds a finished model, and the inputs or settings of its {part} have "
                     "changed. Choose another run.dir, or replace it with run.overwrite=true."
                 )
+
+    def protect_comparison(self, data: str) -> None:
+        """Refuses to prepare other data than the trials were made on."""
+        if self.comparison.exists() and self.prepared.started_as() != data and not self.overwrite:
+            raise UserError(
+                f"{self.folder} holds a comparison on other data, or with other data settings. "
+                "Choose another run.dir, or replace it with run.overwrite=true."
+            )
+
+    def drop_comparison(self, data: str) -> None:
+        if self.prepared.started_as() != data:
+            remove(self.comparison)
+            remove(self.trials)
 
     def finished(self, stage: Stage, job: str) -> dict[str, Any]:
         manifest = stage.manifest()

@@ -57,6 +57,8 @@ def show_results(terminal: Terminal, run: Run, metrics: dict[str, Any]) -> None:
     show_metrics(terminal, run, metrics)
     terminal.say(f"model    {shown(run.model)}")
     terminal.say(f"metrics  {shown(run.metrics)}")
+    if run.report.exists():
+        terminal.say(f"report   {shown(run.report)}")
     terminal.say(f"logs     {shown(run.folder / 'logs')}")
 
 

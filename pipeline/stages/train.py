@@ -3,7 +3,8 @@
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any
@@ -13,17 +14,18 @@ from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray._private.state import available_resources_per_node
 from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer, DatasetsCallback, PlacementGroupCleanerCallback
+from upath import UPath
 
 from pipeline.errors import unwrapping_user_errors
 from pipeline.settings.fit import FitSettings
 from pipeline.stages.placement import place
+from pipeline.stages.queue import Queue, Training
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal
 from pipeline.stages.tracking import write_events
-from pipeline.stages.worker import TowerJob, WorkerBackend, run_worker
-from pipeline.storage import remove
+from pipeline.stages.worker import WorkerBackend, WorkerGroup, run_worker
+from pipeline.storage import scratch_folder
 from pipeline.training.progress import Progress
-from pipeline.training.recipe import Recipe
 
 POLL_SECONDS = 0.5
 SETTLE_SECONDS = 5
@@ -41,46 +43,53 @@ class LeanTrainer(DataParallelTrainer):
         return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unneeded)]
 
 
-def train_towers(run: Run, settings: FitSettings, fingerprints: Mapping[str, str], terminal: Terminal) -> None:
-    """Trains the towers named in `fingerprints`, each from its newest checkpoint if it has begun."""
-    prepared = run.finished(run.prepared, "prepare")
-    placement = place(settings.cluster, len(fingerprints), _nodes())
+def train_towers(run: Run, trainings: Sequence[Training], settings: FitSettings, terminal: Terminal) -> None:
+    """Each from its newest checkpoint, if it has begun."""
+    placement = place(settings.cluster, len(trainings), _nodes())
     scaling = ScalingConfig(
         num_workers=settings.cluster.workers,
         use_gpu=settings.cluster.gpus,
         # Ray refuses a worker that reserves nothing at all.
         resources_per_worker={"CPU": placement.cpus_per_worker or 0.01},
     )
+    for training in trainings:
+        if training.stage.started_as() != training.fingerprint:
+            training.stage.start_afresh(training.fingerprint)
+    queue, threads = Queue(trainings), max(placement.cpus_per_worker, 1)
+    with scratch_folder(run.folder / ".ray") as scratch, terminal.progress():
+        futures = []
+        for _ in range(placement.towers_at_once):
+            group = WorkerGroup(uuid.uuid4().hex[:12], queue, run.prepared.folder, threads, settings.cluster.gpus)
+            fit = partial(_fit, group, scaling, scratch)
+            futures.append(_in_background(partial(_through_failures, fit, group, settings.cluster.restarts, terminal)))
+        try:
+            _watch(queue, futures, settings.train.epochs, terminal)
+        except Exception:
+            # So that the other groups begin nothing more.
+            for training in trainings:
+                queue.take(training, "nobody")
+            raise
+    queue.forget()
 
-    def start(name: str) -> Future[None]:
-        stage = run.tower(name)
-        if stage.started_as() != fingerprints[name]:
-            stage.start_afresh(fingerprints[name])
-        recipe = Recipe.of(settings, name, prepared)
-        threads = max(placement.cpus_per_worker, 1)
-        job = TowerJob(recipe, run.prepared.folder, stage.folder, threads, settings.cluster.gpus)
-        return _in_background(partial(_fit_through_failures, job, scaling, settings.cluster.restarts, terminal))
 
-    waiting, running, logged = list(fingerprints), dict[Future[None], str](), dict[str, int]()
-    with terminal.progress():
-        while waiting or running:
-            while waiting and len(running) < placement.towers_at_once:
-                name = waiting.pop(0)
-                running[start(name)] = name
-            finished, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
-            for future, name in list(running.items()):
-                stage = run.tower(name)
-                stage.folder.fs.invalidate_cache()
-                progress = Progress.read(stage.folder)
-                if len(progress.finished) > logged.get(name, 0):
-                    write_events(run.tensorboard / name, progress.finished)
-                    logged[name] = len(progress.finished)
-                if future in finished:
-                    future.result()
-                    del running[future]
-                    stage.finish(prepared=prepared["fingerprint"], tower=settings.towers[name])
-                line = _describe(progress, settings.train.epochs, future in finished, terminal.redraws)
-                terminal.update(name, f"{name.ljust(max(map(len, fingerprints)))}  {line}")
+def _watch(queue: Queue, futures: list[Future[None]], epochs: int, terminal: Terminal) -> None:
+    unfinished, logged, running = list(queue.trainings), Counter[str](), set(futures)
+    width = max(len(training.name) for training in unfinished)
+    while running:
+        ended, running = wait(running, POLL_SECONDS, FIRST_COMPLETED)
+        for training in [one for index, one in enumerate(unfinished) if index < len(futures) or queue.taker(one)]:
+            training.stage.folder.fs.invalidate_cache()
+            is_done = training.stage.manifest() is not None
+            progress = Progress.read(training.stage.folder)
+            if len(progress.finished) > logged[training.name]:
+                write_events(training.tensorboard, progress.finished)
+                logged[training.name] = len(progress.finished)
+            line = _describe(progress, epochs, is_done, terminal.redraws)
+            terminal.update(training.name, f"{training.name.ljust(width)}  {line}")
+            if is_done:
+                unfinished.remove(training)
+        for future in ended:
+            future.result()
 
 
 def _nodes() -> list[dict[str, float]]:
@@ -108,30 +117,32 @@ def _in_background(work: Callable[[], None]) -> Future[None]:
     return future
 
 
-def _fit_through_failures(job: TowerJob, scaling: ScalingConfig, restarts: int, terminal: Terminal) -> None:
+def _through_failures(fit: Callable[[], None], group: WorkerGroup, restarts: int, terminal: Terminal) -> None:
     """Ray Train's own restarts would also repeat a mistake of the user's."""
-    for restart in range(1, restarts + 1):
+    lost = Counter[str]()
+    while True:
         try:
-            return _fit(job, scaling)
+            return fit()
         except WorkerGroupError:
-            terminal.say(f"{job.folder.name} lost a worker, and goes on from its checkpoint ({restart} of {restarts}).")
-    return _fit(job, scaling)
+            taken = [training.name for training in group.queue.trainings if group.queue.taker(training) == group.name]
+            lost[name := taken[-1] if taken else "Training"] += 1
+            if lost[name] > restarts:
+                raise
+            terminal.say(f"{name} lost a worker, and goes on from its checkpoint ({lost[name]} of {restarts}).")
 
 
-def _fit(job: TowerJob, scaling: ScalingConfig) -> None:
+def _fit(group: WorkerGroup, scaling: ScalingConfig, scratch: UPath) -> None:
     # Resuming goes by our own record; under a name that it knows, Ray Train would resume by its own.
-    scratch = job.folder / "ray"
     config = RunConfig(
-        name=f"{job.folder.name}-{uuid.uuid4().hex[:8]}",
+        name=f"towers-{uuid.uuid4().hex[:8]}",
         storage_path=scratch.path,
         storage_filesystem=PyFileSystem(FSSpecHandler(scratch.fs)),
     )
     trainer = LeanTrainer(
-        partial(run_worker, job), backend_config=WorkerBackend(), scaling_config=scaling, run_config=config
+        partial(run_worker, group), backend_config=WorkerBackend(), scaling_config=scaling, run_config=config
     )
     with unwrapping_user_errors():
         trainer.fit()
-    remove(scratch)
 
 
 def _describe(progress: Progress, epochs: int, is_done: bool, within_epochs: bool) -> str:

@@ -17,7 +17,8 @@ from ray.train.collective import broadcast_from_rank_zero
 from upath import UPath
 
 from pipeline.data.stream import stream_rows
-from pipeline.training.recipe import Recipe
+from pipeline.errors import UserError
+from pipeline.stages.queue import Queue
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
@@ -36,15 +37,15 @@ class WorkerBackend(BackendConfig):
 
 
 @dataclass(frozen=True)
-class TowerJob:
-    recipe: Recipe
+class WorkerGroup:
+    name: str
+    queue: Queue
     prepared: UPath
-    folder: UPath
     threads: int
     gpus: bool
 
 
-def run_worker(job: TowerJob) -> None:
+def run_worker(group: WorkerGroup) -> None:
     # Collecting garbage would take a fifth of the time of these imports.
     gc.disable()
     # Only workers import these: TorchRec's CUDA build fails on a node without a driver, such as a head.
@@ -53,18 +54,33 @@ def run_worker(job: TowerJob) -> None:
     from ray.train.torch import get_device
 
     from pipeline.training.loop import TowerLoop
+    from pipeline.training.sharding import gathered
 
     gc.freeze()
     gc.enable()
-    torch.set_num_threads(job.threads)
+    torch.set_num_threads(group.threads)
     torch.set_flush_denormal(True)
     _keep_freed_memory()
-    device = get_device() if job.gpus else torch.device("cpu")
-    if job.gpus:
+    device = get_device() if group.gpus else torch.device("cpu")
+    if group.gpus:
         torch.cuda.set_device(device)
-    _join_peers("nccl" if job.gpus else "gloo")
-    source = partial(stream_rows, job.prepared, len(job.recipe.table_sizes) + job.recipe.items_per_row)
-    TowerLoop(job.recipe, source, job.folder, device).run()
+    _join_peers("nccl" if group.gpus else "gloo")
+    is_first = dist.get_rank() == 0
+    for training in group.queue.trainings:
+        stage, recipe = training.stage, training.recipe
+        if not gathered(is_first and group.queue.take(training, group.name) and not stage.manifest())[0]:
+            continue
+        source = partial(stream_rows, group.prepared, len(recipe.table_sizes) + recipe.items_per_row)
+        try:
+            TowerLoop(recipe, source, stage.folder, device).run()
+        except UserError as error:
+            raise UserError(f"{training.name}: {error}") from None
+        dist.barrier()
+        if is_first:
+            stage.finish(**training.about)
+        # Its tables make room for the next tower's.
+        gc.collect()
+        torch.cuda.empty_cache()
     dist.barrier()
     dist.destroy_process_group()
 

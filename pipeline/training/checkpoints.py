@@ -4,6 +4,7 @@ This module needs torch alone, so that a driver without TorchRec can export a mo
 """
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -23,11 +24,6 @@ def table_name(field: int) -> str:
 
 def table_key(field: int) -> str:
     return f"embedding_bags.{table_name(field)}.weight"
-
-
-def table_width(tower: Tower) -> int:
-    """Fused tables need a multiple of four columns."""
-    return -(-tower.embedding_dim // 4) * 4
 
 
 def save(state: dict[str, Any], folder: UPath) -> None:
@@ -53,7 +49,10 @@ def read_tower(folder: UPath, tower: Tower) -> None:
     load({"tower": tower.state_dict()}, folder)
 
 
-def read_table(folder: UPath, tower: Tower, field: int, rows: int) -> Tensor:
-    table = torch.empty(rows, table_width(tower))
-    load({"tables": {table_key(field): table}}, folder)
-    return table[:, : tower.embedding_dim]
+def read_tables(folder: UPath, tower: Tower) -> Iterator[Tensor]:
+    """One at a time, in the fields' order, and without the columns that pad them."""
+    stored = {key: shape for key, shape in shapes(folder).items() if key.startswith("tables.")}
+    for field in range(len(stored)):
+        table = torch.empty(stored[f"tables.{table_key(field)}"])
+        load({"tables": {table_key(field): table}}, folder)
+        yield table[:, : tower.table_dim(field)]

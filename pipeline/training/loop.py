@@ -72,6 +72,7 @@ class TowerLoop:
                 self._estimate_statistics(recent)
                 epoch = replace(epoch, valid=self._validate(stream))
                 self.recovery.save_weights(epoch.number)
+                epoch = replace(epoch, snapshot=self.engine.tower.snapshot())
             self.recovery.finish_epoch(epoch)
             self._saved_at = time.perf_counter()
 

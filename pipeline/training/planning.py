@@ -12,7 +12,7 @@ from torchrec.distributed.types import ShardingPlan
 
 from pipeline.errors import UserError
 from pipeline.settings.plan import GB
-from pipeline.training.checkpoints import table_name, table_width
+from pipeline.training.checkpoints import table_name
 from pipeline.training.network import Network
 from pipeline.training.recipe import Recipe
 
@@ -80,7 +80,7 @@ def sharders() -> list[Any]:
 
 
 def make_plan(network: Network, recipe: Recipe, hardware: Hardware) -> Plan:
-    weights = 4 * table_width(network.head.tower) * sum(recipe.table_sizes)
+    weights = 4 * sum(width * rows for width, rows in zip(network.widths, recipe.table_sizes, strict=True))
     averaged = weights if recipe.train.average_weights else 0
     chosen: dict[str, ShardingOption] = {}
 

@@ -23,6 +23,8 @@ class Epoch:
     valid: dict[str, float] | None = None
     # Seconds since 1970.
     time: float = 0.0
+    # Of the weights that were validated.
+    snapshot: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def auc(self) -> float:

@@ -1,10 +1,12 @@
 """Everything that decides how a tower trains, with the defaults that follow the data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pipeline.data.shards import Shard
+from pipeline.models.tower import Column, columns_of
 from pipeline.settings.fit import FitSettings, TrainSettings
 
 
@@ -35,6 +37,8 @@ class Recipe:
     logit_offset: float = 0.0
     warm_start: WarmStart | None = None
     checkpoint_seconds: float = math.inf
+    # Each field's column. Runs of release 0.1 did not record them.
+    table_columns: Sequence[str] = ()
 
     @classmethod
     def of(cls, settings: FitSettings, tower: str, prepared: dict[str, Any]) -> "Recipe":
@@ -42,7 +46,9 @@ class Recipe:
         shards = {split: [Shard(**shard) for shard in shards] for split, shards in prepared["shards"].items()}
         chosen = settings.towers[tower], settings.train, settings.seed, settings.cluster.sharding
         optional: dict[str, Any] = {
-            key: prepared[key] for key in ("list_fields", "items_per_row", "logit_offset") if key in prepared
+            key: prepared[key]
+            for key in ("list_fields", "items_per_row", "logit_offset", "table_columns")
+            if key in prepared
         }
         if base := prepared.get("warm_start"):
             folders = f"{base['version']}/model/towers/{tower}", f"{base['version']}/optimizers/{tower}"
@@ -50,6 +56,11 @@ class Recipe:
         return cls(
             *chosen, prepared["table_sizes"], shards, checkpoint_seconds=settings.run.checkpoint_seconds, **optional
         )
+
+    @property
+    def columns(self) -> list[Column]:
+        names = self.table_columns or [f"field {index}" for index in range(len(self.table_sizes))]
+        return columns_of(names, self.list_fields)
 
     @property
     def single_fields(self) -> int:

@@ -15,7 +15,6 @@ from torchrec.distributed.model_parallel import DefaultDataParallelWrapper
 from torchrec.distributed.types import ShardingPlan
 
 from pipeline.errors import UserError
-from pipeline.training.checkpoints import table_width
 from pipeline.training.network import Network
 from pipeline.training.planning import Hardware, make_plan, sharders
 from pipeline.training.recipe import Recipe
@@ -91,6 +90,6 @@ def _initialise(weights: Tensor, offsets: list[int], network: Network, recipe: R
     for start in range(first_row - first_row % INIT_CHUNK_ROWS, first_row + rows, INIT_CHUNK_ROWS):
         size = min(INIT_CHUNK_ROWS, first_row + rows - start)
         random = np.random.default_rng([recipe.seed, index, start])
-        chunk = torch.from_numpy(random.standard_normal((size, table_width(tower)), np.float32))
+        chunk = torch.from_numpy(random.standard_normal((size, network.widths[index]), np.float32))
         wanted = chunk[max(first_row - start, 0) :, first_column : first_column + columns]
         weights[max(start - first_row, 0) :][: len(wanted)] = wanted * tower.init_std

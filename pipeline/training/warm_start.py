@@ -4,6 +4,7 @@ This module needs torch alone, so that a driver without TorchRec can store that 
 """
 
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 CHUNK_ROWS = 2**20
 
 
-def store_optimizers(state: UPath, fields: int, dim: int, folder: UPath) -> None:
+def store_optimizers(state: UPath, dims: Sequence[int], folder: UPath) -> None:
     """From a checkpoint, which holds a pickle and suits one sharding's keys, to plain files."""
     make_folder(folder)
     shapes = checkpoints.shapes(state)
@@ -34,7 +35,7 @@ def store_optimizers(state: UPath, fields: int, dim: int, folder: UPath) -> None
         return tensors
 
     (folder / "adam.safetensors").write_bytes(to_bytes(read([key for key in shapes if key.startswith("adam.")])))
-    for index in range(fields):
+    for index, dim in enumerate(dims):
         [sums] = read([key for key in shapes if key.endswith(f".{_sums_key(index)}")]).values()
         (folder / f"table-{index}.safetensors").write_bytes(to_bytes({"sums": sums[:, :dim].contiguous()}))
 

@@ -15,7 +15,7 @@ from pipeline.data.raw.parts import Part, split_into_parts
 from pipeline.data.splits import SPLITS
 from pipeline.data.values import is_time
 from pipeline.errors import UserError
-from pipeline.settings.data import DataSettings
+from pipeline.settings.data import DataSettings, cross_name
 
 CALENDAR_KEYS = ("year", "month", "day")
 DATE = re.compile(r"\d{4}-\d\d.*|(19|20)\d\d[01]\d[0-3]\d(\d\d)?")
@@ -62,14 +62,38 @@ class Sources:
         features = {name: _role(name, types[name], data) for name in candidates if reasons[name] is None}
         for file in everything:
             file.require(list(features), "a feature in other files; data.ignore leaves one out")
-        return cls(files, features, {name: reason for name, reason in reasons.items() if reason})
+        sources = cls(files, features, {name: reason for name, reason in reasons.items() if reason})
+        sources._check_crosses(data, seen)
+        return sources
+
+    def _check_crosses(self, data: DataSettings, columns: Collection[str]) -> None:
+        form = self.cell_format(data)
+        for made, names in form.derived.items():
+            setting = "data.crosses" if names in data.crosses and made == cross_name(names) else "data.intersections"
+            self.files["train"][0].require(list(names), setting)
+            for name in (name for name in names if name not in self.features):
+                reason = self.set_aside.get(name, "it is the label, the weight, or in data.ignore")
+                raise UserError(f"{setting} names {name!r}, which is no feature: {reason}.")
+            if made in columns:
+                raise UserError(f"{setting} would make a column {made!r}, and the files have one.")
+        for names in (names for names in data.crosses if sum(map(form.has_items, names)) > 1):
+            raise UserError(f"data.crosses has {names}, and at most one column of a cross may be a list.")
 
     def cell_format(self, data: DataSettings) -> CellFormat:
         lists = [name for name, role in self.features.items() if role == "lists"]
         partitions = [file.partitions for file in self.files["train"]]
         padded = [name for name in self.features if _are_padded(_values(name, partitions))]
         lengths = data.sequences, data.sequence_length
-        return CellFormat(lists, *lengths, data.list_separator, data.time_format, padded, reads_exponents=True)
+        return CellFormat(
+            lists,
+            *lengths,
+            data.list_separator,
+            data.time_format,
+            padded,
+            reads_exponents=True,
+            crosses=data.crosses,
+            intersections=data.intersections,
+        )
 
     def versions(self) -> dict[str, list[Any]]:
         return {split: [file_version(file) for file in files] for split, files in self.files.items()}

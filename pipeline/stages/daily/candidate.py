@@ -12,13 +12,15 @@ from upath import UPath
 
 from pipeline import gate
 from pipeline.data.days import day_name
+from pipeline.data.encoder import Encoder
 from pipeline.data.logits import matched_logits
-from pipeline.models.tower import build_tower
+from pipeline.models.tower import Column, build_tower, columns_of
 from pipeline.stages import summary, tracking
 from pipeline.stages.combine import read_combiner
 from pipeline.stages.daily.assignment import Assignment, lineage
 from pipeline.stages.fit import Fit
 from pipeline.stages.lock import locked
+from pipeline.stages.report import write_report
 from pipeline.stages.run import MARKER
 from pipeline.storage import copy_into, remove, write_json
 from pipeline.training.progress import Progress
@@ -60,7 +62,8 @@ class Candidate(Fit):
         manifest, prepared = self.run.model_manifest(), self.run.finished(self.run.prepared, "prepare")
         assert manifest is not None
         decision = self._decide()
-        self._store(manifest, len(prepared["table_sizes"]))
+        write_report(self.run, {"version": task.name, **decision})
+        self._store(manifest, columns_of(prepared["table_columns"], prepared["list_fields"]))
         rows = prepared["splits"]["train"]["rows"]
         epochs = {name: len(Progress.read(self.run.tower(name).folder).finished) for name in manifest["towers"]}
         record = {
@@ -69,7 +72,7 @@ class Candidate(Fit):
             "request": task.request,
             "base": task.base and task.base["name"],
             # Every column that the log is known to have had.
-            "columns": sorted({*prepared["table_columns"], *task.settings.data.ignore}),
+            "columns": sorted({*Encoder.saved_columns(self.run.model / "encoders"), *task.settings.data.ignore}),
             "days": prepared["days"],
             "splits": prepared["splits"],
             "epochs": epochs,
@@ -101,14 +104,17 @@ class Candidate(Fit):
         ):
             yield combiner.logits(logits), logits[LIVE], labels, weights
 
-    def _store(self, manifest: dict[str, Any], fields: int) -> None:
+    def _store(self, manifest: dict[str, Any], columns: list[Column]) -> None:
         version = self.assignment.registry.version(self.assignment.name)
         remove(version)
         for part in ("model", "config", "logs", "tensorboard"):
             copy_into(self.run.folder / part, version / part)
+        for path in (self.run.report, self.run.findings):
+            (version / path.name).write_bytes(path.read_bytes())
         for name, settings in manifest["towers"].items():
-            progress, dim = Progress.read(self.run.tower(name).folder), build_tower(settings, fields).embedding_dim
-            store_optimizers(progress.state(progress.newest), fields, dim, version / "optimizers" / name)
+            progress = Progress.read(self.run.tower(name).folder)
+            dims = list(map(build_tower(settings, columns).table_dim, range(len(columns))))
+            store_optimizers(progress.state(progress.newest), dims, version / "optimizers" / name)
 
     def _examine(self, scratch: UPath) -> "Examined":
         from pipeline.stages.daily.window import Window

@@ -51,7 +51,7 @@ def inspect(block: StagedBlock, task: Inspection) -> dict[int, DayTotals]:
         if is_test.any():
             write_logits(task.live_logits, "test", shard_name(rows[is_test]), rows[is_test], logits[is_test])
 
-    missing = {name: _is_missing(columns[name]) for name in sorted(task.features)}
+    missing = {name: columns[name].is_missing() for name in sorted(task.features)}
     found = {}
     for day in np.unique(days[is_wanted]).tolist():
         chosen = days == day
@@ -77,9 +77,3 @@ def _live_logits(columns: dict[str, Cells], rows: np.ndarray, folder: UPath, is_
         return model.logits(pa.table(table))
     except CellError as error:
         raise CellError(f"For the live model: {error}", int(rows[error.row])) from error
-
-
-def _is_missing(cells: Cells) -> np.ndarray:
-    """For a list, whether its last item is."""
-    flags = cells.distinct.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)[cells.positions]
-    return flags if cells.lengths is None else flags[cells.lengths.cumsum() - 1]

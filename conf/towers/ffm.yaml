@@ -1,0 +1,6 @@
+# @package towers.ffm
+_target_: pipeline.models.ffm.FFM
+embedding_dim: 4
+init_std: 0.001
+gain: 30
+linear_gain: 30

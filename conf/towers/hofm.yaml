@@ -1,0 +1,7 @@
+# @package towers.hofm
+_target_: pipeline.models.hofm.HOFM
+embedding_dim: 16
+init_std: 0.001
+gain: 30
+linear_gain: 30
+order: 3

@@ -1,0 +1,36 @@
+"""Attentional factorization machine (Xiao et al., IJCAI 2017).
+
+a_ij = softmax over i<j of h . ReLU(W (v_i * v_j) + b)
+logit = linear + p . sum_{i<j} a_ij (v_i * v_j)
+"""
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.models.bases import WithLinearPart
+from pipeline.models.layers import Dropout
+from pipeline.models.pairwise import pair_sides
+from pipeline.models.tower import Positive, Rate, Size
+
+
+class AFM(WithLinearPart):
+    def __init__(
+        self,
+        embedding_dim: Size,
+        init_std: Positive,
+        gain: Positive,
+        linear_gain: Positive,
+        attention_dim: Size,
+        dropout: Rate,
+    ) -> None:
+        super().__init__(embedding_dim, init_std, gain, linear_gain)
+        self.attention = nn.Sequential(
+            nn.Linear(embedding_dim, attention_dim), nn.ReLU(inplace=True), nn.Linear(attention_dim, 1, bias=False)
+        )
+        self.dropout = Dropout(dropout)
+        self.projection = nn.Parameter(torch.ones(embedding_dim))
+
+    def interact(self, vectors: Tensor) -> Tensor:
+        products = torch.mul(*pair_sides(vectors))
+        pooled = (self.attention(products).softmax(1) * products).sum(1)
+        return (self.dropout(pooled) * self.projection).sum(1)

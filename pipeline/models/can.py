@@ -1,0 +1,75 @@
+"""Co-Action Network (Bian et al., WSDM 2022). In each pair, the target's p is cut into the layers of a small MLP,
+which takes the x_t of each of the other field's ids:
+
+    h_0 = x,  h_l = tanh(h_{l-1} W_l + b_l),  H(p, x) = concat(h_1, ..., h_L)
+    F = sum_t sum_{c=1..orders} H(p, x_t ** c)
+    logit = MLP(concat(v_1, ..., v_m, each pair's F))
+
+Each level of independence includes those before it. `parameter`: p and x are further columns of their tables,
+apart from v. `combination`: each pair has its own p and x. `order`: each power c has its own MLP.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from pipeline.models.layers import mlp
+from pipeline.models.tower import Column, Items, Pairs, Positive, Rate, Size, Sizes, Tower, paired_fields
+
+
+class CAN(Tower):
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        embedding_dim: Size,
+        init_std: Positive,
+        gain: Positive,
+        pairs: Pairs,
+        feed_dim: Size,
+        unit: Sizes,
+        orders: Size,
+        independence: Literal["parameter", "combination", "order"],
+        hidden: Sequence[Size],
+        dropout: Rate,
+    ) -> None:
+        super().__init__(embedding_dim, init_std)
+        self.gain, self.orders, self.pairs = gain, orders, paired_fields(pairs, columns)
+        self.shapes = list(pairwise([feed_dim, *unit]))
+        self.mlps = orders if independence == "order" else 1
+        self.layer_sizes = [size for before, after in self.shapes for size in (before * after, after)]
+        widths, given = (self.mlps * sum(self.layer_sizes), feed_dim), dict[tuple[int, int, int], slice]()
+        # Each pair's p and x, as columns of its two tables.
+        self.places: list[list[slice]] = []
+        for index, pair in enumerate(self.pairs):
+            keys = [(field, side, 0 if independence == "parameter" else index) for side, field in enumerate(pair)]
+            for key, field, width in zip(keys, pair, widths, strict=True):
+                if key not in given:
+                    given[key] = slice(self.table_dim(field), self.table_dim(field) + width)
+                    self.itemised[field] = given[key].stop
+            self.places.append([given[key] for key in keys])
+        self.mlp = mlp(len(columns) * embedding_dim + len(pairs) * sum(unit), hidden, dropout)
+
+    def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
+        by_field = dict(zip(self.itemised, items, strict=True))
+        inputs = [(embeddings * (self.gain * values[..., None])).flatten(1)]
+        for (target, other), (p, x) in zip(self.pairs, self.places, strict=True):
+            feed = by_field[other]
+            feeds = feed.vectors[:, x] * (self.gain * values[feed.owners, other, None])
+            inductions = by_field[target].vectors[:, p] * (self.gain * values[:, target, None])
+            inputs.append(feed.total(self._co_actions(inductions, feeds, feed.owners), len(embeddings)))
+        return self.mlp(torch.cat(inputs, dim=1)).squeeze(1)
+
+    def _co_actions(self, inductions: Tensor, feeds: Tensor, owners: Tensor) -> Tensor:
+        """inductions [rows, p's width], feeds [ids, feed_dim] -> [ids, sum(unit)]"""
+        parts = inductions.unflatten(1, (self.mlps, -1)).split(self.layer_sizes, dim=2)
+        layers = (part.contiguous().index_select(0, owners) for part in parts)
+        # [ids, MLPs, powers that each takes, width]
+        hidden = torch.stack([feeds**power for power in range(1, self.orders + 1)], 1).unflatten(1, (self.mlps, -1))
+        outputs = []
+        for shape in self.shapes:
+            hidden = (hidden @ next(layers).unflatten(2, shape) + next(layers)[:, :, None]).tanh()
+            outputs.append(hidden.sum((1, 2)))
+        return torch.cat(outputs, dim=1)

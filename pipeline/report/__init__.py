@@ -1,0 +1,1 @@
+"""Findings about a run, their charts, and the pages that hold them."""

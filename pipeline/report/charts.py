@@ -1,0 +1,150 @@
+"""Charts, as SVG. Each takes findings as the JSON files hold them."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import cycler, rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pipeline.settings.fit import ENSEMBLE
+
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+STYLE: dict[Any, Any] = {
+    # Names stay text: a $ starts no formula, and the browser draws any script.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "afnplus",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.prop_cycle": cycler(linestyle=["-", "--", ":", "-."]) * cycler(color=COLOURS),
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+}
+WIDTH = 11
+LABEL_LENGTH, SHOWN_BARS = 40, 15
+
+Chart = Callable[[Figure, Any], None]
+
+
+def svg(chart: Chart, findings: Any) -> str:
+    with rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        chart(figure := Figure((WIDTH, 3.1), layout="tight"), findings)
+        figure.savefig(
+            text := io.StringIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def learning(figure: Figure, towers: Mapping[str, Any]) -> None:
+    titles = {
+        "loss": "Training logloss",
+        "logloss": "Validation logloss",
+        "auc": "Validation AUC (a dot for the epoch kept)",
+    }
+    for axes, (key, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+        lines = []
+        for tower in towers.values():
+            points = [(epoch | epoch["valid"])[key] for epoch in tower["epochs"]]
+            lines += axes.plot(range(1, len(points) + 1), points, marker="o", markevery=[tower["kept_epoch"] - 1])
+        _by_epoch(axes, title)
+    _legend(figure.axes[0], lines, list(towers))
+
+
+def ranking(figure: Figure, curves: Mapping[str, Any]) -> None:
+    roc, calibration = figure.subplots(1, 2)
+    lines = []
+    for name, curve in curves.items():
+        style: dict[str, Any] = {"color": "black", "linestyle": "-"} if name == ENSEMBLE else {}
+        lines += roc.plot(curve["roc"]["false_positive_rate"], curve["roc"]["true_positive_rate"], linewidth=1, **style)
+        calibration.plot(
+            curve["calibration"]["predicted"], curve["calibration"]["observed"], marker=".", linewidth=1, **style
+        )
+    for axes in (roc, calibration):
+        axes.axline((0, 0), slope=1, color="grey", linewidth=0.6, linestyle="--")
+    roc.set(title="ROC", xlabel="False positive rate", ylabel="True positive rate")
+    calibration.set(title="Calibration", xlabel="Predicted click rate", ylabel="Observed click rate")
+    _legend(roc, lines, list(curves))
+
+
+def orders(figure: Figure, epochs: Sequence[Mapping[str, Any]]) -> None:
+    titles = {
+        "field_orders": "Field orders: the exponents",
+        "cross_orders": "Cross orders: each neuron's sum of |exponent|",
+    }
+    numbers = [epoch["number"] for epoch in epochs]
+    for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        lowest, low, median, high, highest = np.transpose([epoch["snapshot"][key] for epoch in epochs])
+        axes.vlines(numbers, lowest, highest, linewidth=1, label="5% to 95%")
+        axes.vlines(numbers, low, high, linewidth=7, alpha=0.45, label="25% to 75%")
+        axes.plot(numbers, median, color="black", marker=".", linewidth=1, label="median")
+        _by_epoch(axes, title)
+    figure.axes[1].legend()
+
+
+def strengths(figure: Figure, afn: Mapping[str, Any]) -> None:
+    columns = afn["importance"][:SHOWN_BARS]
+    figure.set_figheight(1.1 + 0.23 * max(len(columns), len(afn["crosses"])))
+    crosses, effects, exponents = figure.subplots(1, 3)
+    names = [" \N{MULTIPLICATION SIGN} ".join(cross["columns"]) for cross in afn["crosses"]]
+    _bars(crosses, names, [cross["effect"] for cross in afn["crosses"]], COLOURS[1])
+    crosses.set(title="Strongest crosses", xlabel="Effect on the logit")
+    for axes, key in ((effects, "effect"), (exponents, "orders")):
+        _bars(axes, [column["column"] for column in columns], [column[key] for column in columns], COLOURS[0])
+    effects.set(title="Field importance", xlabel="Effect on the logit, with its crosses")
+    exponents.set(title="The paper's measure", xlabel="Sum of |exponent| over the neurons")
+
+
+def comparison(figure: Figure, rows: Sequence[Mapping[str, Any]]) -> None:
+    """A line along the one setting that varies, if that is all that does; else a dot for each model."""
+    is_sweep = len({(row["model"], *row["varied"]) for row in rows}) == 1 and len(rows[0]["varied"]) == 1
+    places = list(range(len(rows)))
+    if not is_sweep:
+        rows = sorted(rows, key=lambda row: row["valid"]["auc"]["mean"])
+        figure.set_figheight(1.1 + 0.25 * len(rows))
+    pair = figure.subplots(1, 2, sharey=not is_sweep)
+    for axes, (key, title) in zip(pair, {"auc": "Test AUC", "logloss": "Test logloss"}.items(), strict=True):
+        means, spreads = ([row["test"][key][part] or 0 for row in rows] for part in ("mean", "spread"))
+        if is_sweep:
+            [setting] = rows[0]["varied"]
+            axes.errorbar(places, means, yerr=spreads, marker="o")
+            axes.set_xticks(places, [_label(str(row["varied"][setting])) for row in rows])
+            axes.set_xlabel(f"{rows[0]['model']}: {setting}")
+        else:
+            axes.errorbar(means, places, xerr=spreads, fmt="o")
+            axes.set_yticks(places, [_label(row["name"], 2 * LABEL_LENGTH) for row in rows])
+        axes.set_title(title)
+
+
+def _by_epoch(axes: Axes, title: str) -> None:
+    axes.set(title=title, xlabel="Epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+
+
+def _legend(axes: Axes, lines: Sequence[Any], names: Sequence[str]) -> None:
+    axes.legend(lines, list(map(_label, names)), ncols=1 + len(names) // 10, fontsize=9 if len(names) < 10 else 7)
+
+
+def _bars(axes: Axes, names: Sequence[str], lengths: Sequence[float], colour: str) -> None:
+    axes.barh(range(len(names)), lengths, color=colour)
+    axes.set_yticks(range(len(names)), list(map(_label, names)))
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+
+
+def _label(text: str, length: int = LABEL_LENGTH) -> str:
+    """The tables have it whole. XML has no place for control characters."""
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= length else f"{text[: length - 1]}\N{HORIZONTAL ELLIPSIS}"

@@ -1,0 +1,59 @@
+"""From single trials to a row for each model and setting, over its seeds."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import mean, stdev
+from typing import Any
+
+from pipeline.data.splits import HELD_OUT
+
+HEADER = ("model", "seeds", "valid AUC", "test AUC", "test logloss", "parameters", "of them in tables", "rows/s")
+
+
+def summarise(trials: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """A model that was tried under several settings is named with those that differ."""
+    groups: dict[tuple[str, str], list[Mapping[str, Any]]] = defaultdict(list)
+    for trial in trials:
+        groups[trial["model"], json.dumps(trial["settings"], sort_keys=True)].append(trial)
+    rows = []
+    for (model, _), seeds in groups.items():
+        first, rivals = seeds[0], [trial["settings"] for trial in trials if trial["model"] == model]
+        varied = {
+            key.removeprefix(f"towers.{model}."): value
+            for key, value in first["settings"].items()
+            if any(rival.get(key) != value for rival in rivals)
+        }
+        row = {
+            "name": " ".join([model, *(f"{key}={_shown(value)}" for key, value in varied.items())]),
+            "model": model,
+            "varied": varied,
+            "seeds": sorted(trial["seed"] for trial in seeds),
+            "parameters": first["parameters"],
+            "rows_per_second": mean(trial["rows_per_second"] for trial in seeds),
+        }
+        for split in HELD_OUT:
+            row[split] = {key: _spread([trial["metrics"][split][key] for trial in seeds]) for key in ("auc", "logloss")}
+        rows.append(row)
+    return rows
+
+
+def cells(row: Mapping[str, Any]) -> list[str]:
+    """Under HEADER."""
+    figures = [row["valid"]["auc"], row["test"]["auc"], row["test"]["logloss"]]
+    return [
+        row["name"],
+        str(len(row["seeds"])),
+        *(f"{one['mean']:.4f}" + ("" if one["spread"] is None else f" +- {one['spread']:.4f}") for one in figures),
+        f"{sum(row['parameters'].values()):,}",
+        f"{row['parameters']['tables']:,}",
+        f"{row['rows_per_second']:,.0f}",
+    ]
+
+
+def _spread(values: Sequence[float]) -> dict[str, float | None]:
+    return {"mean": mean(values), "spread": stdev(values) if len(values) > 1 else None}
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)

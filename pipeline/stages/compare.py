@@ -1,0 +1,102 @@
+"""Training several towers over seeds on one prepared data set. A folder's table holds every trial made in it."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from statistics import median
+from typing import Any
+
+from pipeline.combiner import Combiner
+from pipeline.report import comparison
+from pipeline.settings.compare import CompareSettings
+from pipeline.settings.fit import ENSEMBLE
+from pipeline.stages.combine import blend
+from pipeline.stages.evaluate import measure
+from pipeline.stages.fit import Fit, tower_fingerprints
+from pipeline.stages.queue import Training
+from pipeline.stages.sizing import count_parameters
+from pipeline.stages.stage import Stage
+from pipeline.stages.terminal import shown
+from pipeline.storage import check_format, fingerprint, names_in, read_json, remove, write_json
+from pipeline.training.progress import Progress
+from pipeline.training.recipe import Recipe
+
+FORMAT_VERSION = 1
+
+
+class Comparison(Fit):
+    settings: CompareSettings
+
+    def _default_folder(self) -> str:
+        return f"runs/compare-{self._data_fingerprint[:10]}"
+
+    def compare(self) -> None:
+        """On what the run folder has been prepared with."""
+        prepared, settings = self.run.finished(self.run.prepared, "prepare"), self.settings
+        self.claim()
+        seeds = range(settings.seed, settings.seed + settings.seeds)
+        trainings = {(name, seed): self._training(name, seed, prepared) for seed in seeds for name in settings.towers}
+        self._train(list(trainings.values()))
+        self.cluster.close()
+        for seed in seeds:
+            for names in [*([name] for name in settings.towers), *settings.wanted_blends]:
+                self._record({name: trainings[name, seed] for name in names}, seed)
+        self._publish()
+
+    def _training(self, name: str, seed: int, prepared: dict[str, Any]) -> Training:
+        settings = self.settings.model_copy(update={"seed": seed})
+        made_from = tower_fingerprints(settings, prepared["fingerprint"])[name]
+        folder = f"{name}-seed{seed}-{made_from[:8]}"
+        stage, recipe = Stage(self.run.trials / folder), Recipe.of(settings, name, prepared)
+        return Training(f"{name} seed {seed}", recipe, stage, made_from, {}, self.run.tensorboard / folder)
+
+    def _record(self, trainings: Mapping[str, Training], seed: int) -> None:
+        """One tower's own results, or those of several towers' blend."""
+        model = "+".join(trainings)
+        path = (
+            self.run.comparison
+            / "trials"
+            / f"{fingerprint(model, [one.fingerprint for one in trainings.values()])}.json"
+        )
+        if path.exists():
+            return
+        stages = {name: training.stage for name, training in trainings.items()}
+        combiner = blend(self.run, stages) if len(stages) > 1 else Combiner({model: 1.0}, 0.0)
+        epochs = [Progress.read(stage.folder).finished for stage in stages.values()]
+        sections = {f"towers.{name}": self.settings.towers[name] for name in trainings}
+        sections["train"] = self.settings.train.model_dump()
+        trial = {
+            "format_version": FORMAT_VERSION,
+            "time": time.time(),
+            "model": model,
+            "seed": seed,
+            "settings": {
+                f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()
+            },
+            "metrics": measure(self.run, stages, combiner)[ENSEMBLE],
+            "epochs": list(map(len, epochs)),
+            "parameters": sum(
+                (Counter(count_parameters(name, one.recipe)) for name, one in trainings.items()), Counter()
+            ),
+            # A blend's rows pass through each of its towers.
+            "rows_per_second": 1 / sum(1 / median(epoch.rows_per_second for epoch in own) for own in epochs),
+        }
+        write_json(path, trial)
+        # Blends need only the logits.
+        for stage in stages.values():
+            remove(stage.folder / "checkpoints")
+
+    def _publish(self) -> None:
+        # Deferred, since importing the plotting library takes a second.
+        from pipeline.report import charts
+
+        folder = self.run.comparison
+        trials = [read_json(folder / "trials" / name) for name in names_in(folder / "trials")]
+        for trial in trials:
+            check_format(trial, FORMAT_VERSION, folder / "trials")
+        rows = comparison.summarise(sorted(trials, key=lambda trial: trial["time"]))
+        write_json(folder / "table.json", rows)
+        (folder / "chart.svg").write_bytes(charts.svg(charts.comparison, rows).encode())
+        self.terminal.table(comparison.HEADER, map(comparison.cells, rows))
+        self.terminal.say(f"table  {shown(folder / 'table.json')}")
+        self.terminal.say(f"chart  {shown(folder / 'chart.svg')}")

@@ -1,0 +1,49 @@
+"""Towers that wait for workers. A group of workers takes one after another, and so starts and imports only once."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from upath import UPath
+
+from pipeline.stages.stage import Stage
+from pipeline.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Training:
+    name: str
+    recipe: Recipe
+    stage: Stage
+    fingerprint: str
+    # For the stage's manifest.
+    about: Mapping[str, Any]
+    tensorboard: UPath
+
+
+@dataclass(frozen=True)
+class Queue:
+    """Who has taken which is kept in Ray's key-value store, where the first to write a key wins."""
+
+    trainings: Sequence[Training]
+    prefix: str = field(default_factory=lambda: f"afnplus-{uuid.uuid4().hex}-")
+
+    def take(self, training: Training, group: str) -> bool:
+        """Also true for what the group took before it was restarted."""
+        _store()._internal_kv_put(self.prefix + training.name, group, overwrite=False)
+        return self.taker(training) == group
+
+    def taker(self, training: Training) -> str | None:
+        group = _store()._internal_kv_get(self.prefix + training.name)
+        return group.decode() if group else None
+
+    def forget(self) -> None:
+        _store()._internal_kv_del(self.prefix, del_by_prefix=True)
+
+
+def _store() -> Any:
+    # Deferred, since Ray reads its settings on import.
+    from ray.experimental import internal_kv
+
+    return internal_kv

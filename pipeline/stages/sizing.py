@@ -1,0 +1,20 @@
+"""Trying a tower on its data before any worker starts."""
+
+import torch
+
+from pipeline.errors import UserError
+from pipeline.models.tower import build_tower
+from pipeline.training.recipe import Recipe
+
+
+def count_parameters(name: str, recipe: Recipe) -> dict[str, int]:
+    """Of the tower and of its tables. Refuses a tower that does not suit the data."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            tower = build_tower(recipe.tower, recipe.columns)
+    except ValueError as error:
+        raise UserError(f"towers.{name}: {error}") from error
+    return {
+        "tower": sum(weights.numel() for weights in tower.parameters() if weights.requires_grad),
+        "tables": sum(rows * tower.table_dim(field) for field, rows in enumerate(recipe.table_sizes)),
+    }
