@@ -7,6 +7,7 @@ from omegaconf import OmegaConf
 
 from pipeline.data.rows import Rows
 from pipeline.data.shards import Piece, read_piece
+from pipeline.settings.compare import CompareSettings
 from pipeline.settings.daily import ModelsSettings, RetrainSettings
 from pipeline.settings.fit import FitSettings, PredictSettings
 from pipeline.settings.plan import PlanSettings
@@ -14,7 +15,13 @@ from pipeline.settings.section import validate
 from pipeline.stages.fit import Fit
 from pipeline.stages.predict import predict
 
-KINDS = {"predict": PredictSettings, "plan": PlanSettings, "retrain": RetrainSettings, "models": ModelsSettings}
+KINDS = {
+    "predict": PredictSettings,
+    "plan": PlanSettings,
+    "retrain": RetrainSettings,
+    "models": ModelsSettings,
+    "compare": CompareSettings,
+}
 SMALL_RUN = ("data.synthetic.rows=30000", "train.epochs=4", "towers.afn.embedding_dim=10")
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -89,7 +90,7 @@ def test_a_sweep_gives_each_job_its_own_folder(tmp_path):
 def test_an_error_in_a_worker_reaches_the_user_as_a_sentence(tmp_path):
     result = afnplus("fit", "data.synthetic.rows=2000", "train.table_learning_rate=1e38", cwd=tmp_path)
     assert result.returncode == 2
-    assert result.stderr.startswith("afnplus: The loss is no longer finite.")
+    assert re.match("afnplus: (afn|dnn): The loss is no longer finite.", result.stderr)
     assert len(result.stderr.splitlines()) == 1
 
 

@@ -1,3 +1,4 @@
+import pkgutil
 import subprocess
 import sys
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import batch_norm
 
+from pipeline import models
 from pipeline.models.afn import AFN
 from pipeline.models.dnn import DNN
 from pipeline.models.layers import Dropout
@@ -52,5 +54,6 @@ def test_dropout_drops_its_rate_of_every_column_and_keeps_the_mean(rate):
 
 def test_models_import_with_torch_alone():
     absent = ["ray", "torchrec", "hydra", "pyarrow", "pydantic", "fsspec", "upath", "safetensors", "pandas"]
-    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import pipeline.models.afn, pipeline.models.dnn"
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import "
+    script += ", ".join(module.name for module in pkgutil.iter_modules(models.__path__, "pipeline.models."))
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

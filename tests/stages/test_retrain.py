@@ -203,6 +203,8 @@ def test_a_worse_model_is_rejected_for_good_and_the_next_day_leaves_out_what_is_
         run_day(folder, 7, "train.table_l2=1e4", "train.table_learning_rate=3", "train.epochs=1")
     assert snapshot(folder) == before
     assert (scores(folder) == replay.days[6].scores).all()
+    report = registry_of(folder).version(registry_of(folder).records()[-1]["name"]) / "report.html"
+    assert all(text in report.read_text(encoding="utf-8") for text in (">rejected<", live(folder)["name"], "fails"))
 
     # Day 8 is cut short and day 9 misnamed. Day 4 has been repaired, and no day outside the window is opened.
     for day in (BAD_DAY, 8, 10):

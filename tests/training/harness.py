@@ -25,6 +25,12 @@ TABLE_SIZES = [53, 7, 3, 2]
 TOWERS = {
     "afn": ["towers.afn.embedding_dim=10", "towers.afn.log_neurons=5", "towers.afn.hidden=[8]"],
     "dnn": ["towers.dnn.embedding_dim=10", "towers.dnn.hidden=[8]"],
+    "ffm": ["towers.ffm.embedding_dim=3"],
+    "din": ["towers.din.embedding_dim=10", "towers.din.hidden=[8]", "towers.din.pairs=[[field 2,field 0]]"],
+    "can": [
+        *("towers.can.embedding_dim=10", "towers.can.hidden=[8]", "towers.can.feed_dim=1", "towers.can.unit=[3,2]"),
+        "towers.can.pairs=[[field 2,field 0],[field 2,field 3]]",
+    ],
 }
 
 

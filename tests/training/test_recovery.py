@@ -108,11 +108,9 @@ def save_started(recipe, folder, steps):
 def test_a_warm_start_carries_weights_and_optimizers_into_grown_tables(one_worker, two_workers, folder, sharding):
     recipe = make_recipe("afn", {"train": [Shard("only", 200)]}, f"cluster.sharding={sharding}")
     one_worker(save_started, recipe, folder / "old", 2)
-    checkpoints.read_tower(folder / "old", tower := build_tower(recipe.tower, 4))
-    exported.write_tower(
-        folder, "afn", tower, (checkpoints.read_table(folder / "old", tower, *one) for one in enumerate(TABLE_SIZES))
-    )
-    warm_start.store_optimizers(folder / "old", 4, 10, folder / "optimizers")
+    checkpoints.read_tower(folder / "old", tower := build_tower(recipe.tower, recipe.columns))
+    exported.write_tower(folder, "afn", tower, checkpoints.read_tables(folder / "old", tower))
+    warm_start.store_optimizers(folder / "old", [10] * 4, folder / "optimizers")
     (folder / "reused").write_bytes(save({str(index): np.int64([] if index else [40]) for index in range(4)}))
     grown = replace(recipe, table_sizes=[120, *TABLE_SIZES[1:]])
     start = WarmStart(f"{folder}/towers/afn", f"{folder}/optimizers", f"{folder}/reused", 0.5, 0)

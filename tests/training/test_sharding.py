@@ -7,7 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pipeline.data.rows import unpack_items
 from pipeline.data.shards import Shard
-from pipeline.models.tower import build_tower, field_values
+from pipeline.models.tower import Items, build_tower, field_values
 from pipeline.training import checkpoints
 from pipeline.training.engine import Engine
 from pipeline.training.network import ADAGRAD_EPS
@@ -36,21 +36,22 @@ def train_sharded(recipe, folder):
 
 
 def read_weights(recipe, folder):
-    tower = build_tower(recipe.tower, len(TABLE_SIZES))
+    tower = build_tower(recipe.tower, recipe.columns)
     checkpoints.read_tower(folder, tower)
-    return tower, [checkpoints.read_table(folder, tower, *field).clone() for field in enumerate(TABLE_SIZES)]
+    return tower, [table.clone() for table in checkpoints.read_tables(folder, tower)]
 
 
-def look_up(rows, tables):
-    """Each field's mean row, and the sum over all ids of their rows' squares over their counts."""
+def look_up(rows, tables, dim):
+    """Each field's mean row, its items, and the sum over all ids of their rows' squares over their counts."""
     fields = [(items["id"], items["log_count"], lengths.tolist()) for items, lengths in map(unpack_items, rows.lists)]
     fields += [(ids, logs, [1] * len(rows)) for ids, logs in zip(rows.ids.T, rows.log_counts.T, strict=True)]
-    means, squares = [], 0
+    means, items, squares = [], [], 0
     for table, (ids, log_counts, lengths) in zip(tables, fields, strict=True):
         found = table[ids.copy()]
-        means.append(torch.stack([part.mean(0) for part in found.split(lengths)]) if lengths else found)
+        means.append((torch.stack([part.mean(0) for part in found.split(lengths)]) if lengths else found)[:, :dim])
+        items.append(Items(found, torch.repeat_interleave(torch.tensor(lengths, dtype=torch.long))))
         squares += (found.square().sum(1) / torch.tensor(log_counts.copy()).float().exp()).sum()
-    return torch.stack(means, dim=1), squares
+    return torch.stack(means, dim=1), items, squares
 
 
 def train_unsharded(recipe, tower, tables):
@@ -64,8 +65,12 @@ def train_unsharded(recipe, tower, tables):
     for step in range(len(STEPS)):
         for rank in range(2):
             rows = batch(recipe, step, rank)
-            embeddings, squares = look_up(rows, tables)
-            inputs = embeddings, field_values(torch.tensor(rows.values), len(tables))
+            embeddings, items, squares = look_up(rows, tables, tower.embedding_dim)
+            inputs = (
+                embeddings,
+                field_values(torch.tensor(rows.values), len(tables)),
+                *map(items.__getitem__, tower.itemised),
+            )
             logits = torch.func.functional_call(tower.train(len(rows) > 1), buffers[rank], inputs)
             targets = torch.tensor(rows.label).float(), torch.tensor(rows.weights)
             logloss = binary_cross_entropy_with_logits(logits, *targets, reduction="sum")
@@ -77,13 +82,15 @@ def train_unsharded(recipe, tower, tables):
     return losses
 
 
-@pytest.mark.parametrize(("name", "lists"), [("afn", 0), ("dnn", 0), ("afn", 2), ("dnn", 4)])
+@pytest.mark.parametrize(
+    ("name", "lists"), [("afn", 0), ("dnn", 0), ("afn", 2), ("dnn", 4), ("ffm", 1), ("din", 2), ("can", 2)]
+)
 @pytest.mark.parametrize(
     ("sharding", "first_table"),
     [("table_wise", {None, (53, 12)}), ("row_wise", {(27, 12), (26, 12)}), ("column_wise", {(53, 4)})],
 )
 def test_two_workers_equal_the_unsharded_model(two_workers, folder, name, lists, sharding, first_table):
-    overrides = f"cluster.sharding={sharding}", f"towers.{name}.dropout=0", "train.batch_size=32"
+    overrides = f"cluster.sharding={sharding}", "train.batch_size=32", *[f"towers.{name}.dropout=0"] * (name != "ffm")
     recipe = replace(
         make_recipe(name, {"train": [Shard("only", ROWS)]}, *overrides), list_fields=lists, items_per_row=2 * lists
     )

@@ -1,0 +1,78 @@
+import json
+import shutil
+import subprocess
+from contextlib import closing
+from statistics import mean, stdev
+from xml.etree import ElementTree
+
+import pyarrow.parquet as pq
+import pytest
+import ray
+from sklearn.metrics import roc_auc_score
+
+from pipeline.errors import UserError
+from pipeline.stages.compare import Comparison
+from tests.jobs.commands import AFNPLUS
+from tests.support import prepared_rows, settings, snapshot
+
+COMMON = "data.synthetic.rows=3000", "train.epochs=1", "seeds=2"
+MODELS = "towers=[lr,fm]", "blends=[[lr,fm]]"
+
+
+def compare(folder, *overrides):
+    with closing(Comparison("compare", settings(f"run.dir={folder}", *COMMON, *overrides, job="compare"))) as job:
+        job.prepare()
+        job.compare()
+    return job.run
+
+
+def table_of(folder):
+    return {row["name"]: row for row in json.loads((folder / "comparison" / "table.json").read_text())}
+
+
+@pytest.fixture(scope="module")
+def run(shared_ray, tmp_path_factory):
+    return compare(tmp_path_factory.mktemp("compare"), *MODELS)
+
+
+@pytest.fixture
+def folder(run, tmp_path):
+    return shutil.copytree(run.folder, tmp_path / "run")
+
+
+def test_the_table_has_each_models_mean_spread_and_size(run):
+    table, test = table_of(run.folder), prepared_rows(run)["test"]
+    assert list(table) == ["lr", "fm", "lr+fm"]
+    scores = [pq.read_table(trial / "logits" / "test")["logit"] for trial in run.trials.glob("fm-*")]
+    aucs = [roc_auc_score(test.label, one) for one in scores]
+    assert table["fm"]["test"]["auc"] == pytest.approx({"mean": mean(aucs), "spread": stdev(aucs)})
+    assert len(set(aucs)) == 2
+    assert table["lr"]["parameters"] == {"tower": 1, "tables": sum(run.prepared.manifest()["table_sizes"])}
+    assert table["lr+fm"]["valid"]["logloss"]["mean"] <= table["fm"]["valid"]["logloss"]["mean"]
+    assert "lr+fm" in ElementTree.parse(run.comparison / "chart.svg").getroot().itertext()
+
+
+def test_the_same_command_trains_nothing_and_other_data_is_refused(folder):
+    before = snapshot(folder)
+    compare(folder, *MODELS)
+    with pytest.raises(UserError, match="holds a comparison on other data"):
+        compare(folder, *MODELS, "data.min_count=3")
+    with pytest.raises(UserError, match="each must name different ones of the towers"):
+        compare(folder, "blends=[[afn,fm]]")
+    assert snapshot(folder) == before
+
+
+def test_a_sweep_reuses_the_data_and_the_trials_and_names_its_rows_by_what_differs(folder):
+    before = snapshot(folder / "prepared"), table_of(folder)["fm"]
+    command = "towers=[fm]", "towers.fm.embedding_dim=16,2", f"cluster.address={ray.get_runtime_context().gcs_address}"
+    result = subprocess.run(
+        [AFNPLUS, "compare", "--multirun", f"run.dir={folder}", *COMMON, *command],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("is already trained") == 2
+    table = table_of(folder)
+    assert list(table) == ["lr", "fm embedding_dim=16", "lr+fm", "fm embedding_dim=2"]
+    assert (snapshot(folder / "prepared"), table["fm embedding_dim=16"]["test"]) == (before[0], before[1]["test"])
