@@ -2,6 +2,6 @@
 _target_: pipeline.models.hofm.HOFM
 embedding_dim: 16
 init_std: 0.001
-gain: 30
+gain: 70
 linear_gain: 30
 order: 3

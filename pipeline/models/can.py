@@ -10,11 +10,11 @@ apart from v. `combination`: each pair has its own p and x. `order`: each power 
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pipeline.models.layers import mlp
 from pipeline.models.tower import Column, Items, Pairs, Positive, Rate, Size, Sizes, Tower, paired_fields
@@ -27,6 +27,7 @@ class CAN(Tower):
         embedding_dim: Size,
         init_std: Positive,
         gain: Positive,
+        feed_gain: Positive,
         pairs: Pairs,
         feed_dim: Size,
         unit: Sizes,
@@ -37,6 +38,7 @@ class CAN(Tower):
     ) -> None:
         super().__init__(embedding_dim, init_std)
         self.gain, self.orders, self.pairs = gain, orders, paired_fields(pairs, columns)
+        self.feed_gain = feed_gain
         self.shapes = list(pairwise([feed_dim, *unit]))
         self.mlps = orders if independence == "order" else 1
         self.layer_sizes = [size for before, after in self.shapes for size in (before * after, after)]
@@ -50,26 +52,44 @@ class CAN(Tower):
                     given[key] = slice(self.table_dim(field), self.table_dim(field) + width)
                     self.itemised[field] = given[key].stop
             self.places.append([given[key] for key in keys])
-        self.mlp = mlp(len(columns) * embedding_dim + len(pairs) * sum(unit), hidden, dropout)
+        inputs = len(columns) * embedding_dim + len(pairs) * sum(unit)
+        # F grows with the history, and would drown the embeddings.
+        self.mlp = nn.Sequential(nn.BatchNorm1d(inputs, affine=False), *mlp(inputs, hidden, dropout))
 
     def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
         by_field = dict(zip(self.itemised, items, strict=True))
         inputs = [(embeddings * (self.gain * values[..., None])).flatten(1)]
         for (target, other), (p, x) in zip(self.pairs, self.places, strict=True):
             feed = by_field[other]
-            feeds = feed.vectors[:, x] * (self.gain * values[feed.owners, other, None])
+            feeds = feed.vectors[:, x] * (self.feed_gain * values[feed.owners, other, None])
             inductions = by_field[target].vectors[:, p] * (self.gain * values[:, target, None])
             inputs.append(feed.total(self._co_actions(inductions, feeds, feed.owners), len(embeddings)))
         return self.mlp(torch.cat(inputs, dim=1)).squeeze(1)
 
     def _co_actions(self, inductions: Tensor, feeds: Tensor, owners: Tensor) -> Tensor:
         """inductions [rows, p's width], feeds [ids, feed_dim] -> [ids, sum(unit)]"""
+        slots, group_owners, size = _grouped(owners, len(inductions))
         parts = inductions.unflatten(1, (self.mlps, -1)).split(self.layer_sizes, dim=2)
-        layers = (part.contiguous().index_select(0, owners) for part in parts)
-        # [ids, MLPs, powers that each takes, width]
-        hidden = torch.stack([feeds**power for power in range(1, self.orders + 1)], 1).unflatten(1, (self.mlps, -1))
-        outputs = []
+        layers = (part.contiguous().index_select(0, group_owners) for part in parts)
+        groups = len(group_owners)
+        padded = feeds.new_zeros(groups * size, feeds.shape[1]).index_copy(0, slots, feeds).unflatten(0, (groups, size))
+        powers = torch.stack(list(accumulate([padded] * self.orders, torch.mul)), dim=1)
+        # [groups, MLPs, the ids at each power that one takes, width]
+        hidden, outputs = powers.unflatten(1, (self.mlps, -1)).flatten(2, 3), []
         for shape in self.shapes:
             hidden = (hidden @ next(layers).unflatten(2, shape) + next(layers)[:, :, None]).tanh()
-            outputs.append(hidden.sum((1, 2)))
-        return torch.cat(outputs, dim=1)
+            outputs.append(hidden.view(groups, self.orders, size, shape[1]).sum(1))
+        return torch.cat(outputs, dim=2).flatten(0, 1).index_select(0, slots)
+
+
+def _grouped(owners: Tensor, rows: int) -> tuple[Tensor, Tensor, int]:
+    """Deals each row's ids into groups of the mean length, which share one product and at most double the work.
+
+    Gives each id's slot, each group's row, and the slots in a group.
+    """
+    size = max(-(-len(owners) // max(rows, 1)), 1)
+    lengths = owners.new_zeros(rows).index_add(0, owners, torch.ones_like(owners))
+    padding = -lengths % size
+    slots = torch.arange(len(owners), device=owners.device) + (padding.cumsum(0) - padding)[owners]
+    groups = (len(owners) + rows * (size - 1)) // size
+    return slots, owners.new_zeros(groups).scatter(0, slots // size, owners), size

@@ -96,7 +96,7 @@ def orders(figure: Figure, epochs: Sequence[Mapping[str, Any]]) -> None:
         axes.vlines(numbers, low, high, linewidth=7, alpha=0.45, label="25% to 75%")
         axes.plot(numbers, median, color="black", marker=".", linewidth=1, label="median")
         _by_epoch(axes, title)
-    figure.axes[1].legend()
+    figure.axes[1].legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def strengths(figure: Figure, afn: Mapping[str, Any]) -> None:

@@ -25,7 +25,14 @@ LENGTHS = [[3, 1, 0, 7, 2, 1], [1, 4, 0, 1, 1, 2]] + [[1] * ROWS] * 3
 
 def make_tower(name, *overrides, columns=COLUMNS):
     chosen = settings(f"towers=[{name}]", *(f"towers.{name}.{one}" for one in overrides)).towers[name]
-    small = {"embedding_dim": DIM, "gain": GAIN, "linear_gain": LINEAR_GAIN, "hidden": [7], "maps": [4, 3, 2]}
+    small = {
+        "embedding_dim": DIM,
+        "gain": GAIN,
+        "feed_gain": 1.1,
+        "linear_gain": LINEAR_GAIN,
+        "hidden": [7],
+        "maps": [4, 3, 2],
+    }
     torch.manual_seed(0)
     tower = build_tower({key: small.get(key, value) for key, value in chosen.items()}, columns).double().eval()
     for weights in tower.parameters():
@@ -182,7 +189,7 @@ def test_can_follows_its_formula_whatever_the_other_rows_lengths(level):
             p = GAIN * ids[target][0, DIM:].split(size)[0 if is_shared else which_p]
             feature = torch.zeros(5).double()
             for row, power in product(ids[other], (1, 2, 3)):
-                x = GAIN * row[DIM:].split(4)[0 if is_shared else which_x]
+                x = 1.1 * row[DIM:].split(4)[0 if is_shared else which_x]
                 w1, b1, w2, b2 = (p.chunk(3)[power - 1] if level == "order" else p).split([12, 3, 6, 2])
                 first = tanh(x**power @ w1.view(4, 3) + b1)
                 feature += cat([first, tanh(first @ w2.view(3, 2) + b2)])
