@@ -20,7 +20,8 @@ from pipeline.combiner import Combiner
 from pipeline.data.encoder import Encoded, Encoder
 from pipeline.errors import CellError, UserError, did_you_mean
 from pipeline.metrics import sigmoid
-from pipeline.models.tower import Column, Items, Tower, build_tower, field_values
+from pipeline.models.columns import Column
+from pipeline.models.tower import Items, Tower, build_tower, field_values
 from pipeline.storage import check_format, make_folder, read_json, write_json
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -7,6 +8,7 @@ from pipeline.stages.cluster import embedded_ray
 from tests.s3_server import S3Server
 from tests.servers import program
 from tests.support import SMALL_RUN, run_stage
+from tests.training.harness import run_loop, worker_group
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -27,6 +29,25 @@ def shared_ray():
 def fitted(shared_ray, tmp_path_factory):
     """One finished run on the built-in log, which tests read and never change."""
     return run_stage("fit", tmp_path_factory.mktemp("fitted"), *SMALL_RUN)
+
+
+@pytest.fixture(scope="session")
+def one_worker(tmp_path_factory):
+    with worker_group(1, tmp_path_factory.mktemp("group")) as run:
+        yield run
+
+
+@pytest.fixture(scope="module")
+def standing_worker(shared_ray, one_worker):
+    """Runs the training loop in a worker that is already up. For tests of what surrounds Ray Train, and not of it."""
+
+    def fit(group, *_):
+        for training in (one for one in group.queue.trainings if group.queue.take(one, group.name)):
+            one_worker(run_loop, training.recipe, group.prepared, training.stage.folder)
+            training.stage.finish(**training.about)
+
+    with patch("pipeline.stages.train._fit", fit):
+        yield
 
 
 def shared_folder(variable, name):

@@ -13,7 +13,7 @@ from upath import UPath
 from pipeline.data.cells import CellFormat, Cells
 from pipeline.data.crosses import with_crosses
 from pipeline.data.fields import Bucketed, Categorical, Field, Hashed, Numeric
-from pipeline.models.tower import Column, columns_of
+from pipeline.models.columns import Column, columns_of
 from pipeline.storage import make_folder, read_json, write_json
 
 KINDS: dict[str, type[Field]] = {"categorical": Categorical, "hashed": Hashed, "buckets": Bucketed, "numeric": Numeric}

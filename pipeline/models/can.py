@@ -16,8 +16,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from pipeline.models.columns import Column, paired_fields
 from pipeline.models.layers import mlp
-from pipeline.models.tower import Column, Items, Pairs, Positive, Rate, Size, Sizes, Tower, paired_fields
+from pipeline.models.tower import Items, Pairs, Positive, Rate, Size, Sizes, Tower
 
 
 class CAN(Tower):

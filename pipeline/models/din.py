@@ -11,8 +11,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pipeline.models.columns import Column, paired_fields
 from pipeline.models.layers import mlp
-from pipeline.models.tower import Column, Items, Pairs, Positive, Rate, Size, Tower, paired_fields
+from pipeline.models.tower import Items, Pairs, Positive, Rate, Size, Tower
 
 
 class DIN(Tower):

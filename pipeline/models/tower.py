@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from torch import Tensor, nn
 
-from pipeline.errors import did_you_mean
+from pipeline.models.columns import Column
 
 # The constructor arguments that come from the data, and are no settings.
 FROM_DATA = ("fields", "columns")
@@ -28,13 +28,6 @@ Sizes = Annotated[list[Size], Bounds(min_length=1)]
 Positive = Annotated[float, Bounds(gt=0)]
 Rate = Annotated[float, Bounds(ge=0, lt=1)]
 Pairs = Annotated[list[Annotated[list[str], Bounds(min_length=2, max_length=2)]], Bounds(min_length=1)]
-
-
-class Column(NamedTuple):
-    """Where a field comes from. One column may give two fields."""
-
-    name: str
-    is_list: bool
 
 
 class Items(NamedTuple):
@@ -86,21 +79,6 @@ def field_values(numeric_values: Tensor, fields: int) -> Tensor:
     return nn.functional.pad(numeric_values, (fields - numeric_values.shape[1], 0), value=1.0)
 
 
-def columns_of(names: Sequence[str], list_fields: int) -> list[Column]:
-    """List fields come first."""
-    return [Column(name, index < list_fields) for index, name in enumerate(names)]
-
-
-def paired_fields(pairs: Sequence[Sequence[str]], columns: Sequence[Column]) -> list[tuple[int, int]]:
-    """Each [target, other] of column names as fields. A column's first field is that of its ids."""
-    names = [column.name for column in columns]
-    for name in (name for pair in pairs for name in pair if name not in names):
-        raise ValueError(f"pairs names {name!r}, which is no column with a field.{did_you_mean(name, names)}")
-    for target in (target for target, _ in pairs if columns[names.index(target)].is_list):
-        raise ValueError(f"pairs has the list {target!r} first in a pair, where the target's one id belongs.")
-    return [(names.index(target), names.index(other)) for target, other in pairs]
-
-
 def tower_class(target: str) -> type[Tower]:
     found = pkgutil.resolve_name(target)
     if not (isinstance(found, type) and issubclass(found, Tower)):
@@ -110,6 +88,6 @@ def tower_class(target: str) -> type[Tower]:
 
 def build_tower(settings: Mapping[str, Any], columns: Sequence[Column]) -> Tower:
     arguments = dict(settings)
-    kind = tower_class(arguments.pop("_target_"))
+    kind: Callable[..., Tower] = tower_class(arguments.pop("_target_"))
     offered = zip(FROM_DATA, (len(columns), columns), strict=True)
     return kind(**arguments, **{key: value for key, value in offered if key in inspect.signature(kind).parameters})

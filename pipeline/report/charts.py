@@ -14,9 +14,10 @@ from pipeline.settings.fit import ENSEMBLE
 
 # On import, matplotlib would read the user's styles, search the machine's fonts and write to the home folder.
 with TemporaryDirectory() as scratch, patch.dict(os.environ, MPLCONFIGDIR=scratch, MPL_IGNORE_SYSTEM_FONTS="1"):
-    from matplotlib import cycler, rc_context
+    from matplotlib import rc_context
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.rcsetup import cycler
     from matplotlib.ticker import MaxNLocator
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]

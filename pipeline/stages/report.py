@@ -18,7 +18,8 @@ from pipeline.data.schema import SET_ASIDE
 from pipeline.data.shards import Piece, read_piece
 from pipeline.metrics import Metrics
 from pipeline.models.afn import AFN
-from pipeline.models.tower import Column, field_values, tower_class
+from pipeline.models.columns import Column
+from pipeline.models.tower import field_values, tower_class
 from pipeline.report import crosses, curves
 from pipeline.settings.fit import ENSEMBLE
 from pipeline.stages.combine import tower_logits

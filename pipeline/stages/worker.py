@@ -54,7 +54,6 @@ def run_worker(group: WorkerGroup) -> None:
     from ray.train.torch import get_device
 
     from pipeline.training.loop import TowerLoop
-    from pipeline.training.sharding import gathered
 
     gc.freeze()
     gc.enable()
@@ -68,7 +67,7 @@ def run_worker(group: WorkerGroup) -> None:
     is_first = dist.get_rank() == 0
     for training in group.queue.trainings:
         stage, recipe = training.stage, training.recipe
-        if not gathered(is_first and group.queue.take(training, group.name) and not stage.manifest())[0]:
+        if not broadcast_from_rank_zero(is_first and group.queue.take(training, group.name) and not stage.manifest()):
             continue
         source = partial(stream_rows, group.prepared, len(recipe.table_sizes) + recipe.items_per_row)
         try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.data.shards import Shard
-from pipeline.models.tower import Column, columns_of
+from pipeline.models.columns import Column, columns_of
 from pipeline.settings.fit import FitSettings, TrainSettings
 
 

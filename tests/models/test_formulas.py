@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import cat, relu, tanh
 
-from pipeline.models.tower import Column, Items, build_tower
+from pipeline.models.columns import Column
+from pipeline.models.tower import Items, build_tower
 from tests.support import settings
 
 ROWS, FIELDS, DIM, GAIN, LINEAR_GAIN = 6, 5, 3, 0.7, 1.3

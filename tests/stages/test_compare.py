@@ -31,7 +31,7 @@ def table_of(folder):
 
 
 @pytest.fixture(scope="module")
-def run(shared_ray, tmp_path_factory):
+def run(standing_worker, tmp_path_factory):
     return compare(tmp_path_factory.mktemp("compare"), *MODELS)
 
 

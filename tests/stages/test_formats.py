@@ -34,7 +34,7 @@ def test_a_model_scores_as_it_did_when_written(stored):
     assert load_model(FORMATS / stored).predict(scored) == pytest.approx(scored["probability"].to_numpy(), abs=1e-6)
 
 
-@pytest.mark.usefixtures("shared_ray")
+@pytest.mark.usefixtures("standing_worker")
 def test_a_stored_registry_gives_the_next_day_a_warm_start(tmp_path, capsys):
     shutil.copytree(FORMATS / "2" / "registry", tmp_path / "models")
     write_day(tmp_path / "log", 3, every_kind(3))
@@ -48,7 +48,7 @@ def test_a_stored_registry_gives_the_next_day_a_warm_start(tmp_path, capsys):
     assert "is promoted" in output
 
 
-@pytest.mark.usefixtures("shared_ray")
+@pytest.mark.usefixtures("standing_worker")
 def test_a_run_of_format_1_is_recognised_and_resumes_from_its_checkpoints(tmp_path, capsys):
     folder = shutil.copytree(FORMATS / "1" / "run", tmp_path / "run")
     stored, overrides = metrics_of(folder), ["data.synthetic.rows=600", "data.min_count=8", "train.epochs=2"]

@@ -23,7 +23,7 @@ from pipeline.storage import locate
 from tests.daily_log import ADS_PER_DAY, changed, date, day_rows, shuffled_labels, write_day
 from tests.support import run_predict, settings, snapshot
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("standing_worker")
 
 PROBE, BAD_DAY = day_rows(7, 3000), 4
 
@@ -59,7 +59,7 @@ def scores(folder):
 
 
 @pytest.fixture(scope="module")
-def replay(shared_ray, tmp_path_factory):
+def replay(standing_worker, tmp_path_factory):
     folder, days = tmp_path_factory.mktemp("replay"), {}
     for day in range(1, 7):
         write_day(folder / "log", day, shuffled_labels(day_rows(day)) if day == BAD_DAY else None)

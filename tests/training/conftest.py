@@ -5,12 +5,6 @@ from tests.training.harness import worker_group
 
 
 @pytest.fixture(scope="package")
-def one_worker(tmp_path_factory):
-    with worker_group(1, tmp_path_factory.mktemp("group")) as run:
-        yield run
-
-
-@pytest.fixture(scope="package")
 def two_workers(tmp_path_factory):
     with worker_group(2, tmp_path_factory.mktemp("group")) as run:
         yield run

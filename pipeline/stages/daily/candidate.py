@@ -14,7 +14,8 @@ from pipeline import gate
 from pipeline.data.days import day_name
 from pipeline.data.encoder import Encoder
 from pipeline.data.logits import matched_logits
-from pipeline.models.tower import Column, build_tower, columns_of
+from pipeline.models.columns import Column, columns_of
+from pipeline.models.tower import build_tower
 from pipeline.stages import summary, tracking
 from pipeline.stages.combine import read_combiner
 from pipeline.stages.daily.assignment import Assignment, lineage
