@@ -2,8 +2,7 @@
 _target_: pipeline.models.can.CAN
 embedding_dim: 16
 init_std: 0.01
-gain: 10
-feed_gain: 100
+gain: 5
 pairs: ???
 feed_dim: 16
 unit: [8, 4]

@@ -10,15 +10,18 @@ apart from v. `combination`: each pair has its own p and x. `order`: each power 
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, cycle, pairwise
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pipeline.models.columns import Column, paired_fields
 from pipeline.models.layers import mlp
 from pipeline.models.tower import Items, Pairs, Positive, Rate, Size, Sizes, Tower
+
+# `gain` scales v, x and W. At that scale the biases, summed over a history, would drown the products.
+BIAS_GAIN = 0.01
 
 
 class CAN(Tower):
@@ -28,7 +31,6 @@ class CAN(Tower):
         embedding_dim: Size,
         init_std: Positive,
         gain: Positive,
-        feed_gain: Positive,
         pairs: Pairs,
         feed_dim: Size,
         unit: Sizes,
@@ -39,7 +41,6 @@ class CAN(Tower):
     ) -> None:
         super().__init__(embedding_dim, init_std)
         self.gain, self.orders, self.pairs = gain, orders, paired_fields(pairs, columns)
-        self.feed_gain = feed_gain
         self.shapes = list(pairwise([feed_dim, *unit]))
         self.mlps = orders if independence == "order" else 1
         self.layer_sizes = [size for before, after in self.shapes for size in (before * after, after)]
@@ -53,17 +54,15 @@ class CAN(Tower):
                     given[key] = slice(self.table_dim(field), self.table_dim(field) + width)
                     self.itemised[field] = given[key].stop
             self.places.append([given[key] for key in keys])
-        inputs = len(columns) * embedding_dim + len(pairs) * sum(unit)
-        # F grows with the history, and would drown the embeddings.
-        self.mlp = nn.Sequential(nn.BatchNorm1d(inputs, affine=False), *mlp(inputs, hidden, dropout))
+        self.mlp = mlp(len(columns) * embedding_dim + len(pairs) * sum(unit), hidden, dropout)
 
     def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
         by_field = dict(zip(self.itemised, items, strict=True))
         inputs = [(embeddings * (self.gain * values[..., None])).flatten(1)]
         for (target, other), (p, x) in zip(self.pairs, self.places, strict=True):
             feed = by_field[other]
-            feeds = feed.vectors[:, x] * (self.feed_gain * values[feed.owners, other, None])
-            inductions = by_field[target].vectors[:, p] * (self.gain * values[:, target, None])
+            feeds = feed.vectors[:, x] * (self.gain * values[feed.owners, other, None])
+            inductions = by_field[target].vectors[:, p] * values[:, target, None]
             inputs.append(feed.total(self._co_actions(inductions, feeds, feed.owners), len(embeddings)))
         return self.mlp(torch.cat(inputs, dim=1)).squeeze(1)
 
@@ -71,7 +70,8 @@ class CAN(Tower):
         """inductions [rows, p's width], feeds [ids, feed_dim] -> [ids, sum(unit)]"""
         slots, group_owners, size = _grouped(owners, len(inductions))
         parts = inductions.unflatten(1, (self.mlps, -1)).split(self.layer_sizes, dim=2)
-        layers = (part.contiguous().index_select(0, group_owners) for part in parts)
+        gains = cycle([self.gain, BIAS_GAIN])
+        layers = ((next(gains) * part).index_select(0, group_owners) for part in parts)
         groups = len(group_owners)
         padded = feeds.new_zeros(groups * size, feeds.shape[1]).index_copy(0, slots, feeds).unflatten(0, (groups, size))
         powers = torch.stack(list(accumulate([padded] * self.orders, torch.mul)), dim=1)

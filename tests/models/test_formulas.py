@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import cat, relu, tanh
 
+from pipeline.models.can import BIAS_GAIN
 from pipeline.models.columns import Column
 from pipeline.models.tower import Items, build_tower
 from tests.support import settings
@@ -29,7 +30,6 @@ def make_tower(name, *overrides, columns=COLUMNS):
     small = {
         "embedding_dim": DIM,
         "gain": GAIN,
-        "feed_gain": 1.1,
         "linear_gain": LINEAR_GAIN,
         "hidden": [7],
         "maps": [4, 3, 2],
@@ -187,13 +187,13 @@ def test_can_follows_its_formula_whatever_the_other_rows_lengths(level):
     for logit, (ids, v) in zip(logits, rows, strict=True):
         features = []
         for target, other, which_p, which_x in uses:
-            p = GAIN * ids[target][0, DIM:].split(size)[0 if is_shared else which_p]
+            p = ids[target][0, DIM:].split(size)[0 if is_shared else which_p]
             feature = torch.zeros(5).double()
             for row, power in product(ids[other], (1, 2, 3)):
-                x = 1.1 * row[DIM:].split(4)[0 if is_shared else which_x]
+                x = GAIN * row[DIM:].split(4)[0 if is_shared else which_x]
                 w1, b1, w2, b2 = (p.chunk(3)[power - 1] if level == "order" else p).split([12, 3, 6, 2])
-                first = tanh(x**power @ w1.view(4, 3) + b1)
-                feature += cat([first, tanh(first @ w2.view(3, 2) + b2)])
+                first = tanh(x**power @ (GAIN * w1).view(4, 3) + BIAS_GAIN * b1)
+                feature += cat([first, tanh(first @ (GAIN * w2).view(3, 2) + BIAS_GAIN * b2)])
             features.append(feature)
         torch.testing.assert_close(logit, deep(tower, v, *features))
 
