@@ -117,9 +117,7 @@ def names_in(folder: UPath) -> list[str]:
 
 def copy_into(source: UPath, target: UPath) -> None:
     """Also from one file system to another."""
-    for name in source.fs.find(source.path):
-        copied = target / name[len(source.path) :].lstrip("/")
-        make_folder(copied.parent)
+    for name, copied in _counterparts(source, target):
         with source.fs.open(name, "rb") as reader, copied.open("wb") as writer:
             shutil.copyfileobj(reader, writer, 2**24)
 
@@ -139,11 +137,17 @@ def write_parquet(path: UPath, table: pa.Table, **options: Any) -> None:
 def move_into(source: UPath, target: UPath) -> None:
     """Moves a folder's content file by file, since object storage has no folders to rename."""
     source.fs.invalidate_cache()
-    for name in source.fs.find(source.path):
-        moved = target / name[len(source.path) :].lstrip("/")
-        make_folder(moved.parent)
+    for name, moved in _counterparts(source, target):
         source.fs.mv(name, moved.path)
     remove(source)
+
+
+def _counterparts(source: UPath, target: UPath) -> Iterator[tuple[str, UPath]]:
+    """Each file below `source`, and its place below `target`, with the folder made."""
+    for name in source.fs.find(source.path):
+        place = target / name[len(source.path) :].lstrip("/")
+        make_folder(place.parent)
+        yield name, place
 
 
 def remove(path: UPath) -> None:
