@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SCORING_ROWS, ENCODING_ROWS = 2**12, 2**17
+# Of a batch: some towers hold a vector for each pair of fields.
+SCORING_PAIRS = 2**22
 
 
 def read_manifest(folder: UPath) -> dict[str, Any]:
@@ -63,7 +65,10 @@ def read_tower(folder: UPath, settings: Mapping[str, Any], columns: Sequence[Col
         raise UserError(
             f"The tower in {folder} needs {settings['_target_']}, which does not import: {error}"
         ) from error
-    tower.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
+    try:
+        tower.load_state_dict(load((folder / "weights.safetensors").read_bytes()))
+    except RuntimeError as error:
+        raise UserError(f"The weights in {folder} do not fit {settings['_target_']} as it is now: {error}") from error
     return tower.eval()
 
 
@@ -127,8 +132,9 @@ class Model:
         rows = torch.from_numpy(ids.T + self._offsets[len(lists) : -1])
         scales = field_values(torch.from_numpy(values.T), len(self.encoder.fields))
         logits = []
-        for start in range(0, len(rows), SCORING_ROWS):
-            batch = slice(start, start + SCORING_ROWS)
+        size = min(SCORING_ROWS, SCORING_PAIRS // len(self.encoder.fields) ** 2 + 16)
+        for start in range(0, len(rows), size):
+            batch = slice(start, start + size)
             embeddings = torch.embedding(table, rows[batch])
             if means:
                 embeddings = torch.cat([*(mean[batch, None] for mean in means), embeddings], dim=1)

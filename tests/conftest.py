@@ -44,7 +44,7 @@ def standing_worker(shared_ray, one_worker):
     def fit(group, *_):
         for training in (one for one in group.queue.trainings if group.queue.take(one, group.name)):
             one_worker(run_loop, training.recipe, group.prepared, training.stage.folder)
-            training.stage.finish(**training.about)
+            training.finish()
 
     with patch("pipeline.stages.train._fit", fit):
         yield

@@ -1,4 +1,4 @@
-"""Wide & Deep (Cheng et al., DLRS 2016). The wide part's crosses are those in `data.crosses`.
+"""Wide & Deep (Cheng et al., DLRS 2016). Both parts get every field, `data.crosses` included.
 
 logit = linear + MLP(concat(v_1, ..., v_m))
 """

@@ -4,6 +4,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -104,11 +105,13 @@ def strengths(figure: Figure, afn: Mapping[str, Any]) -> None:
     columns = afn["importance"][:SHOWN_BARS]
     figure.set_figheight(1.1 + 0.23 * max(len(columns), len(afn["crosses"])))
     crosses, effects, exponents = figure.subplots(1, 3)
-    names = [" \N{MULTIPLICATION SIGN} ".join(cross["columns"]) for cross in afn["crosses"]]
+    names = [_cross_label(cross["columns"]) for cross in afn["crosses"]]
     _bars(crosses, names, [cross["effect"] for cross in afn["crosses"]], COLOURS[1])
     crosses.set(title="Strongest crosses", xlabel="Effect on the logit")
     for axes, key in ((effects, "effect"), (exponents, "orders")):
-        _bars(axes, [column["column"] for column in columns], [column[key] for column in columns], COLOURS[0])
+        _bars(
+            axes, [_label(column["column"], 24) for column in columns], [column[key] for column in columns], COLOURS[0]
+        )
     effects.set(title="Field importance", xlabel="Effect on the logit, with its crosses")
     exponents.set(title="The paper's measure", xlabel="Sum of |exponent| over the neurons")
 
@@ -117,7 +120,11 @@ def comparison(figure: Figure, rows: Sequence[Mapping[str, Any]]) -> None:
     """A line along the one setting that varies, if that is all that does; else a dot for each model."""
     is_sweep = len({(row["model"], *row["varied"]) for row in rows}) == 1 and len(rows[0]["varied"]) == 1
     places = list(range(len(rows)))
-    if not is_sweep:
+    if is_sweep:
+        # Numbers, and lists of them. A null among them leaves the order as it was run.
+        with suppress(TypeError):
+            rows = sorted(rows, key=lambda row: list(row["varied"].values()))
+    else:
         rows = sorted(rows, key=lambda row: row["valid"]["auc"]["mean"])
         figure.set_figheight(1.1 + 0.25 * len(rows))
     pair = figure.subplots(1, 2, sharey=not is_sweep)
@@ -145,13 +152,18 @@ def _legend(axes: Axes, lines: Sequence[Any], names: Sequence[str]) -> None:
 
 def _bars(axes: Axes, names: Sequence[str], lengths: Sequence[float], colour: str) -> None:
     axes.barh(range(len(names)), lengths, color=colour)
-    axes.set_yticks(range(len(names)), list(map(_label, names)))
+    axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()
     axes.grid(False, axis="y")
     axes.xaxis.set_major_locator(MaxNLocator(4))
 
 
+def _cross_label(columns: Sequence[str]) -> str:
+    length = LABEL_LENGTH if sum(map(len, columns)) <= LABEL_LENGTH else LABEL_LENGTH // len(columns)
+    return " \N{MULTIPLICATION SIGN} ".join(_label(name, length) for name in columns)
+
+
 def _label(text: str, length: int = LABEL_LENGTH) -> str:
     """The tables have it whole. XML has no place for control characters."""
     text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= length else f"{text[: length - 1]}\N{HORIZONTAL ELLIPSIS}"
+    return text if len(text) <= length else f"{text[: length // 2]}\N{HORIZONTAL ELLIPSIS}{text[1 - length // 2 :]}"

@@ -7,17 +7,18 @@ from statistics import median
 from typing import Any
 
 from pipeline.combiner import Combiner
+from pipeline.errors import UserError
 from pipeline.report import comparison
 from pipeline.settings.compare import CompareSettings
 from pipeline.settings.fit import ENSEMBLE
 from pipeline.stages.combine import blend
 from pipeline.stages.evaluate import measure
-from pipeline.stages.fit import Fit, tower_fingerprints
+from pipeline.stages.fit import Fit, tower_fingerprints, with_code
 from pipeline.stages.queue import Training
 from pipeline.stages.sizing import count_parameters
 from pipeline.stages.stage import Stage
 from pipeline.stages.terminal import shown
-from pipeline.storage import check_format, fingerprint, names_in, read_json, remove, write_json
+from pipeline.storage import check_format, fingerprint, names_in, read_json, write_json
 from pipeline.training.progress import Progress
 from pipeline.training.recipe import Recipe
 
@@ -36,19 +37,32 @@ class Comparison(Fit):
         self.claim()
         seeds = range(settings.seed, settings.seed + settings.seeds)
         trainings = {(name, seed): self._training(name, seed, prepared) for seed in seeds for name in settings.towers}
-        self._train(list(trainings.values()))
+        try:
+            self._train(list(trainings.values()))
+        except UserError:
+            # One model that diverges or does not fit hides no other's results.
+            self._tabulate(trainings)
+            raise
+        self._tabulate(trainings)
+
+    def _tabulate(self, trainings: Mapping[tuple[str, int], Training]) -> None:
         self.cluster.close()
-        for seed in seeds:
-            for names in [*([name] for name in settings.towers), *settings.wanted_blends]:
-                self._record({name: trainings[name, seed] for name in names}, seed)
-        self._publish()
+        for seed in dict.fromkeys(seed for _, seed in trainings):
+            for names in [*([name] for name in self.settings.towers), *self.settings.wanted_blends]:
+                parts = {name: trainings[name, seed] for name in names}
+                if all(part.stage.is_done(part.fingerprint) for part in parts.values()):
+                    self._record(parts, seed)
+        if names_in(self.run.comparison / "trials"):
+            self._publish()
 
     def _training(self, name: str, seed: int, prepared: dict[str, Any]) -> Training:
         settings = self.settings.model_copy(update={"seed": seed})
         made_from = tower_fingerprints(settings, prepared["fingerprint"])[name]
         folder = f"{name}-seed{seed}-{made_from[:8]}"
-        stage, recipe = Stage(self.run.trials / folder), Recipe.of(settings, name, prepared)
-        return Training(f"{name} seed {seed}", recipe, stage, made_from, {}, self.run.tensorboard / folder)
+        stage, recipe = Stage(self.run.comparison / "towers" / folder), Recipe.of(settings, name, prepared)
+        return Training(
+            f"{name} seed {seed}", recipe, stage, made_from, {}, self.run.tensorboard / folder, keeps_checkpoints=False
+        )
 
     def _record(self, trainings: Mapping[str, Training], seed: int) -> None:
         """One tower's own results, or those of several towers' blend."""
@@ -63,7 +77,7 @@ class Comparison(Fit):
         stages = {name: training.stage for name, training in trainings.items()}
         combiner = blend(self.run, stages) if len(stages) > 1 else Combiner({model: 1.0}, 0.0)
         epochs = [Progress.read(stage.folder).finished for stage in stages.values()]
-        sections = {f"towers.{name}": self.settings.towers[name] for name in trainings}
+        sections = {f"towers.{name}": with_code(self.settings.towers[name]) for name in trainings}
         sections["train"] = self.settings.train.model_dump()
         trial = {
             "format_version": FORMAT_VERSION,
@@ -82,9 +96,6 @@ class Comparison(Fit):
             "rows_per_second": 1 / sum(1 / median(epoch.rows_per_second for epoch in own) for own in epochs),
         }
         write_json(path, trial)
-        # Blends need only the logits.
-        for stage in stages.values():
-            remove(stage.folder / "checkpoints")
 
     def _publish(self) -> None:
         # Deferred, since importing the plotting library takes a second.

@@ -3,8 +3,10 @@
 Modules that use Ray are imported once it is connected, since Ray reads its settings on import.
 """
 
+import sys
 from contextlib import ExitStack, nullcontext
 from functools import cached_property
+from inspect import getsource
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,6 +16,7 @@ from pipeline.data.raw.sources import Sources
 from pipeline.data.splits import SPLITS
 from pipeline.errors import UserError
 from pipeline.models.products import wants_bf16
+from pipeline.models.tower import tower_class
 from pipeline.settings.fit import FitSettings
 from pipeline.stages import summary, tracking
 from pipeline.stages.cluster import Cluster
@@ -156,7 +159,7 @@ class Fit:
         self._report(manifest)
 
     def _report(self, manifest: dict[str, Any]) -> None:
-        if not self.run.findings.exists():
+        if not (self.run.findings.exists() and self.run.report.exists()):
             write_report(self.run)
         summary.show_results(self.terminal, self.run, manifest["metrics"])
         tracking.log_to_mlflow(self.settings, self.run, manifest, self.terminal, {})
@@ -208,7 +211,13 @@ def data_settings(settings: FitSettings) -> dict[str, Any]:
 
 def tower_fingerprints(settings: FitSettings, data: str) -> dict[str, str]:
     shared = data, settings.train.model_dump(), settings.seed
-    return {name: fingerprint(shared, tower) for name, tower in settings.towers.items()}
+    return {name: fingerprint(shared, with_code(tower)) for name, tower in settings.towers.items()}
+
+
+def with_code(tower: dict[str, Any]) -> dict[str, Any]:
+    """A tower's settings and, if it is the user's own, its module's fingerprint: an edit makes it another tower."""
+    module = sys.modules[tower_class(tower["_target_"]).__module__]
+    return tower if module.__name__.startswith("pipeline.") else tower | {"code": fingerprint(getsource(module))[:8]}
 
 
 def _by_part(towers: dict[str, str]) -> dict[str, str]:

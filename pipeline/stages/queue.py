@@ -8,6 +8,7 @@ from typing import Any
 from upath import UPath
 
 from pipeline.stages.stage import Stage
+from pipeline.storage import remove
 from pipeline.training.recipe import Recipe
 
 
@@ -20,6 +21,13 @@ class Training:
     # For the stage's manifest.
     about: Mapping[str, Any]
     tensorboard: UPath
+    # They take several times the tables' size, and a comparison needs only the logits.
+    keeps_checkpoints: bool = True
+
+    def finish(self) -> None:
+        self.stage.finish(**self.about)
+        if not self.keeps_checkpoints:
+            remove(self.stage.folder / "checkpoints")
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,6 @@ OWNED = (
     "metrics.json",
     "report.html",
     "report.json",
-    "trials",
     "comparison",
     "config",
 )
@@ -71,10 +70,6 @@ class Run:
     @property
     def findings(self) -> UPath:
         return self.folder / "report.json"
-
-    @property
-    def trials(self) -> UPath:
-        return self.folder / "trials"
 
     @property
     def comparison(self) -> UPath:
@@ -128,7 +123,6 @@ class Run:
     def drop_comparison(self, data: str) -> None:
         if self.prepared.started_as() != data:
             remove(self.comparison)
-            remove(self.trials)
 
     def finished(self, stage: Stage, job: str) -> dict[str, Any]:
         manifest = stage.manifest()

@@ -76,7 +76,7 @@ def run_worker(group: WorkerGroup) -> None:
             raise UserError(f"{training.name}: {error}") from None
         dist.barrier()
         if is_first:
-            stage.finish(**training.about)
+            training.finish()
         # Its tables make room for the next tower's.
         gc.collect()
         torch.cuda.empty_cache()

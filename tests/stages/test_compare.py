@@ -1,3 +1,4 @@
+import inspect
 import json
 import shutil
 import subprocess
@@ -12,6 +13,8 @@ from sklearn.metrics import roc_auc_score
 
 from pipeline.errors import UserError
 from pipeline.stages.compare import Comparison
+from pipeline.stages.fit import tower_fingerprints
+from tests import plugin
 from tests.jobs.commands import AFNPLUS
 from tests.support import prepared_rows, settings, snapshot
 
@@ -43,7 +46,7 @@ def folder(run, tmp_path):
 def test_the_table_has_each_models_mean_spread_and_size(run):
     table, test = table_of(run.folder), prepared_rows(run)["test"]
     assert list(table) == ["lr", "fm", "lr+fm"]
-    scores = [pq.read_table(trial / "logits" / "test")["logit"] for trial in run.trials.glob("fm-*")]
+    scores = [pq.read_table(trial / "logits" / "test")["logit"] for trial in run.comparison.glob("towers/fm-*")]
     aucs = [roc_auc_score(test.label, one) for one in scores]
     assert table["fm"]["test"]["auc"] == pytest.approx({"mean": mean(aucs), "spread": stdev(aucs)})
     assert len(set(aucs)) == 2
@@ -76,3 +79,20 @@ def test_a_sweep_reuses_the_data_and_the_trials_and_names_its_rows_by_what_diffe
     table = table_of(folder)
     assert list(table) == ["lr", "fm embedding_dim=16", "lr+fm", "fm embedding_dim=2"]
     assert (snapshot(folder / "prepared"), table["fm embedding_dim=16"]["test"]) == (before[0], before[1]["test"])
+
+
+def test_a_model_that_diverges_hides_no_others_results(folder):
+    shutil.rmtree(folder / "comparison" / "trials")
+    with pytest.raises(UserError, match="no longer finite"):
+        compare(folder, "towers=[lr,fm]", "towers.fm.gain=1e30")
+    assert list(table_of(folder)) == ["lr"]
+    assert not list(folder.glob("comparison/towers/*/checkpoints"))
+
+
+def test_an_edit_makes_a_users_tower_another_one(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    found = []
+    for text in ("", "# Edited.\n"):
+        (tmp_path / "edited.py").write_text(inspect.getsource(plugin) + text)
+        found.append(tower_fingerprints(settings("+towers.mine._target_=edited.Shallow"), "data"))
+    assert [found[0][name] == found[1][name] for name in ("afn", "mine")] == [True, False]

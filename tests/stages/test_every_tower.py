@@ -74,7 +74,7 @@ def test_the_report_keeps_names_as_text_and_loads_nothing(run):
     assert not {"img", "script", "link", "iframe"} & {tag for tag, _ in tags}
     assert all(pairs.get("xlink:href", "#").startswith("#") and "src" not in pairs for _, pairs in tags)
     assert MARKUP in texts
-    assert any(text.startswith(MARKUP[:39]) and text != MARKUP for text in texts)
+    assert any(text.startswith(MARKUP[:12]) and text != MARKUP for text in texts)
     assert set(TOWERS) <= set(texts)
 
 

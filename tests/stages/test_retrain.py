@@ -257,3 +257,14 @@ def test_a_run_that_dies_before_the_pointer_moves_is_finished_unless_a_newer_day
     assert snapshot(folder / "models" / "versions") == stored
     assert (live(folder)["base"], list(live(folder)["days"]["read"])) == (None, list(map(date, [5, 6, 7])))
     assert sum(split["rows"] for split in live(folder)["splits"].values()) == 12_000
+
+
+def test_crosses_on_a_partition_and_a_tower_with_wide_tables_start_warm(tmp_path):
+    overrides = "data.crosses=[[country,site]]", "towers=[can]", "towers.can.pairs=[[ad,tags]]", "train.epochs=1"
+    for day in (1, 2):
+        for index, country in enumerate(["de", "us"]):
+            (partition := tmp_path / "log" / f"dt={date(day)}" / f"country={country}").mkdir(parents=True)
+            pq.write_table(day_rows(day).slice(2000 * index, 2000), partition / "part-0.parquet")
+        run_day(tmp_path, day, *overrides)
+    assert (live(tmp_path)["date"], live(tmp_path)["base"][:10]) == (date(2), date(1))
+    assert "country*site" in [field.column for field in load_model(tmp_path / "models").encoder.fields]

@@ -41,7 +41,9 @@ class Sources:
             for split, location in _locations(data).items()
         }
         _refuse_overlap(files)
-        return cls.of(files, data)
+        sources = cls.of(files, data)
+        sources.check_crosses(data)
+        return sources
 
     @classmethod
     def of(cls, files: dict[str, list[RawFile]], data: DataSettings, gone: Collection[str] = ()) -> "Sources":
@@ -62,11 +64,10 @@ class Sources:
         features = {name: _role(name, types[name], data) for name in candidates if reasons[name] is None}
         for file in everything:
             file.require(list(features), "a feature in other files; data.ignore leaves one out")
-        sources = cls(files, features, {name: reason for name, reason in reasons.items() if reason})
-        sources._check_crosses(data, seen)
-        return sources
+        return cls(files, features, {name: reason for name, reason in reasons.items() if reason})
 
-    def _check_crosses(self, data: DataSettings, columns: Collection[str]) -> None:
+    def check_crosses(self, data: DataSettings) -> None:
+        """For fields that are to be fitted afresh."""
         form = self.cell_format(data)
         for made, names in form.derived.items():
             setting = "data.crosses" if names in data.crosses and made == cross_name(names) else "data.intersections"
@@ -74,7 +75,7 @@ class Sources:
             for name in (name for name in names if name not in self.features):
                 reason = self.set_aside.get(name, "it is the label, the weight, or in data.ignore")
                 raise UserError(f"{setting} names {name!r}, which is no feature: {reason}.")
-            if made in columns:
+            if any(made in file.columns for file in self.files["train"]):
                 raise UserError(f"{setting} would make a column {made!r}, and the files have one.")
         for names in (names for names in data.crosses if sum(map(form.has_items, names)) > 1):
             raise UserError(f"data.crosses has {names}, and at most one column of a cross may be a list.")

@@ -8,7 +8,7 @@ from pipeline.data.days import DayFiles, day_name, day_number
 from pipeline.errors import UserError
 from pipeline.registry import Record, Registry
 from pipeline.settings.daily import RetrainSettings
-from pipeline.stages.fit import data_settings
+from pipeline.stages.fit import data_settings, with_code
 from pipeline.storage import fingerprint
 
 # A change in any other data setting, or in a tower's, gives fields or weights that the live model's do not fit.
@@ -95,7 +95,10 @@ class Assignment:
     @cached_property
     def request(self) -> str:
         """Of the settings and files, whichever version is live."""
-        return fingerprint(self._inputs, self.settings.model_dump(include={"towers", "train", "seed", "gate"}))
+        return fingerprint(
+            self._inputs,
+            self.settings.model_dump(include={"train", "seed", "gate"}) | {"towers": _towers(self.settings)},
+        )
 
     @property
     def name(self) -> str:
@@ -137,4 +140,8 @@ def _bad_days(registry: Registry, live: Record, since: str) -> dict[str, dict[st
 
 def lineage(settings: RetrainSettings) -> str:
     data = {key: value for key, value in data_settings(settings).items() if key not in FREE_SETTINGS}
-    return fingerprint(data, settings.towers)
+    return fingerprint(data, _towers(settings))
+
+
+def _towers(settings: RetrainSettings) -> dict[str, Any]:
+    return {name: with_code(tower) for name, tower in settings.towers.items()}

@@ -14,7 +14,7 @@ from pipeline import gate
 from pipeline.data.days import day_name
 from pipeline.data.encoder import Encoder
 from pipeline.data.logits import matched_logits
-from pipeline.models.columns import Column, columns_of
+from pipeline.models.columns import Column
 from pipeline.models.tower import build_tower
 from pipeline.stages import summary, tracking
 from pipeline.stages.combine import read_combiner
@@ -64,7 +64,8 @@ class Candidate(Fit):
         assert manifest is not None
         decision = self._decide()
         write_report(self.run, {"version": task.name, **decision})
-        self._store(manifest, columns_of(prepared["table_columns"], prepared["list_fields"]))
+        encoder = Encoder.load(self.run.model / "encoders")
+        self._store(manifest, encoder.field_columns)
         rows = prepared["splits"]["train"]["rows"]
         epochs = {name: len(Progress.read(self.run.tower(name).folder).finished) for name in manifest["towers"]}
         record = {
@@ -73,7 +74,7 @@ class Candidate(Fit):
             "request": task.request,
             "base": task.base and task.base["name"],
             # Every column that the log is known to have had.
-            "columns": sorted({*Encoder.saved_columns(self.run.model / "encoders"), *task.settings.data.ignore}),
+            "columns": sorted({*encoder.columns, *task.settings.data.ignore}),
             "days": prepared["days"],
             "splits": prepared["splits"],
             "epochs": epochs,

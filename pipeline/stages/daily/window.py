@@ -54,6 +54,8 @@ class Window:
         sources = Sources.of(
             {"train": files[-1:] if task.base else files}, data, task.live["columns"] if task.live else ()
         )
+        if task.base is None:
+            sources.check_crosses(data)
         first_index = 0
         # The newest comes first, since nothing else matters if it is bad.
         for partition in sorted(self.files.keys() & {None, *task.days}, key=lambda day: (day != newest, day or 0)):
