@@ -2,7 +2,7 @@
 _target_: pipeline.models.can.CAN
 embedding_dim: 16
 init_std: 0.01
-gain: 5
+unit_gain: 3
 pairs: ???
 feed_dim: 16
 unit: [8, 4]

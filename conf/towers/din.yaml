@@ -2,7 +2,7 @@
 _target_: pipeline.models.din.DIN
 embedding_dim: 16
 init_std: 0.01
-gain: 10
+gain: 2
 pairs: ???
 attention_dim: 32
 hidden: [256, 128]

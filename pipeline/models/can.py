@@ -20,7 +20,7 @@ from pipeline.models.columns import Column, paired_fields
 from pipeline.models.layers import mlp
 from pipeline.models.tower import Items, Pairs, Positive, Rate, Size, Sizes, Tower
 
-# `gain` scales v, x and W. At that scale the biases, summed over a history, would drown the products.
+# `unit_gain` scales x and W. At that scale the biases, summed over a history, would drown the products.
 BIAS_GAIN = 0.01
 
 
@@ -30,7 +30,7 @@ class CAN(Tower):
         columns: Sequence[Column],
         embedding_dim: Size,
         init_std: Positive,
-        gain: Positive,
+        unit_gain: Positive,
         pairs: Pairs,
         feed_dim: Size,
         unit: Sizes,
@@ -40,7 +40,7 @@ class CAN(Tower):
         dropout: Rate,
     ) -> None:
         super().__init__(embedding_dim, init_std)
-        self.gain, self.orders, self.pairs = gain, orders, paired_fields(pairs, columns)
+        self.unit_gain, self.orders, self.pairs = unit_gain, orders, paired_fields(pairs, columns)
         self.shapes = list(pairwise([feed_dim, *unit]))
         self.mlps = orders if independence == "order" else 1
         self.layer_sizes = [size for before, after in self.shapes for size in (before * after, after)]
@@ -58,10 +58,10 @@ class CAN(Tower):
 
     def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
         by_field = dict(zip(self.itemised, items, strict=True))
-        inputs = [(embeddings * (self.gain * values[..., None])).flatten(1)]
+        inputs = [(embeddings * values[..., None]).flatten(1)]
         for (target, other), (p, x) in zip(self.pairs, self.places, strict=True):
             feed = by_field[other]
-            feeds = feed.vectors[:, x] * (self.gain * values[feed.owners, other, None])
+            feeds = feed.vectors[:, x] * (self.unit_gain * values[feed.owners, other, None])
             inductions = by_field[target].vectors[:, p] * values[:, target, None]
             inputs.append(feed.total(self._co_actions(inductions, feeds, feed.owners), len(embeddings)))
         return self.mlp(torch.cat(inputs, dim=1)).squeeze(1)
@@ -70,7 +70,7 @@ class CAN(Tower):
         """inductions [rows, p's width], feeds [ids, feed_dim] -> [ids, sum(unit)]"""
         slots, group_owners, size = _grouped(owners, len(inductions))
         parts = inductions.unflatten(1, (self.mlps, -1)).split(self.layer_sizes, dim=2)
-        gains = cycle([self.gain, BIAS_GAIN])
+        gains = cycle([self.unit_gain, BIAS_GAIN])
         layers = ((next(gains) * part).index_select(0, group_owners) for part in parts)
         groups = len(group_owners)
         padded = feeds.new_zeros(groups * size, feeds.shape[1]).index_copy(0, slots, feeds).unflatten(0, (groups, size))

@@ -30,6 +30,7 @@ def make_tower(name, *overrides, columns=COLUMNS):
     small = {
         "embedding_dim": DIM,
         "gain": GAIN,
+        "unit_gain": GAIN,
         "linear_gain": LINEAR_GAIN,
         "hidden": [7],
         "maps": [4, 3, 2],
@@ -195,7 +196,7 @@ def test_can_follows_its_formula_whatever_the_other_rows_lengths(level):
                 first = tanh(x**power @ (GAIN * w1).view(4, 3) + BIAS_GAIN * b1)
                 feature += cat([first, tanh(first @ (GAIN * w2).view(3, 2) + BIAS_GAIN * b2)])
             features.append(feature)
-        torch.testing.assert_close(logit, deep(tower, v, *features))
+        torch.testing.assert_close(logit, deep(tower, v / GAIN, *features))
 
 
 @pytest.mark.parametrize(
