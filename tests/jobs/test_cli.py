@@ -1,5 +1,4 @@
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -88,9 +87,9 @@ def test_a_sweep_gives_each_job_its_own_folder(tmp_path):
 
 
 def test_an_error_in_a_worker_reaches_the_user_as_a_sentence(tmp_path):
-    result = afnplus("fit", "data.synthetic.rows=2000", "train.table_learning_rate=1e38", cwd=tmp_path)
+    result = afnplus("fit", "data.synthetic.rows=2000", "towers=[dnn]", "train.table_learning_rate=1e38", cwd=tmp_path)
     assert result.returncode == 2
-    assert re.match("afnplus: (afn|dnn): The loss is no longer finite.", result.stderr)
+    assert result.stderr.startswith("afnplus: dnn: The loss is no longer finite.")
     assert len(result.stderr.splitlines()) == 1
 
 
@@ -118,9 +117,9 @@ class WatchedJob:
             assert time.monotonic() < deadline
             with suppress(psutil.NoSuchProcess):
                 self.processes |= set(self.process.children(recursive=True))
-            for process in self.processes:
-                with suppress(psutil.Error):
-                    self.addresses |= {end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end}
+            ids = {process.pid for process in self.processes}
+            sockets = (one for one in psutil.net_connections() if one.pid in ids)
+            self.addresses |= {end.ip for one in sockets for end in (one.laddr, one.raddr) if end}
             time.sleep(0.5)
 
     def survivors(self):

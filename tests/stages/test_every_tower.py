@@ -17,7 +17,7 @@ from tests.support import copy_run, metrics_of, run_predict, run_stage
 
 TOWERS = sorted(path.name.removesuffix(".yaml") for path in (files("conf") / "towers").iterdir())
 MARKUP = "<img src=x onerror=alert(1)> $\\frac$ & 東京"
-ROWS = 3000
+ROWS = 6000
 
 
 def make_log():

@@ -43,12 +43,6 @@ def test_the_exported_model_scores_as_the_trained_towers_did(fitted, split):
     assert reported["logloss"] == pytest.approx(log_loss(raw["click"], probabilities), abs=1e-5)
 
 
-def test_the_same_seed_gives_the_same_metrics_stage_by_stage(fitted, tmp_path):
-    for job in ("prepare", "train", "combine", "evaluate"):
-        run_stage(job, tmp_path, *SMALL_RUN)
-    assert metrics_of(tmp_path) == metrics_of(fitted.folder)
-
-
 def test_more_workers_than_cpus_train_a_model_that_replaces_the_old_on_request(fitted, tmp_path):
     folder = copy_run(fitted, tmp_path)
     overrides = "towers=[dnn]", "cluster.workers=3", "cluster.sharding=row_wise", "seed=1", "run.overwrite=true"

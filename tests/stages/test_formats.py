@@ -1,6 +1,7 @@
 """What earlier releases stored. The folders in tests/formats never change."""
 
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -28,10 +29,16 @@ def every_kind(day):
     return changed(rows, age=rows["price"], history=rows["tags"], seen=seen)
 
 
-@pytest.mark.parametrize("stored", ["1/model", "2/registry"])
-def test_a_model_scores_as_it_did_when_written(stored):
-    scored = pq.read_table((FORMATS / stored).with_name("scored.parquet"))
-    assert load_model(FORMATS / stored).predict(scored) == pytest.approx(scored["probability"].to_numpy(), abs=1e-6)
+@pytest.mark.parametrize("stored", ["1/model", "2/registry", "2/every_tower.tar.gz"])
+def test_a_model_scores_as_it_did_when_written(stored, tmp_path):
+    """The archive holds all towers, with random weights, on a sequence, a cross and an intersection."""
+    path = FORMATS / stored
+    if path.is_file():
+        with tarfile.open(path) as archive:
+            archive.extractall(tmp_path, filter="data")
+        path = tmp_path / "model"
+    scored = pq.read_table(path.with_name("scored.parquet"))
+    assert load_model(path).predict(scored) == pytest.approx(scored["probability"].to_numpy(), abs=1e-6)
 
 
 @pytest.mark.usefixtures("standing_worker")

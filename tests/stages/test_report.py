@@ -15,11 +15,14 @@ def findings(fitted):
     return json.loads(fitted.findings.read_text())
 
 
-def test_the_strongest_crosses_name_the_planted_fields(fitted, findings):
-    first, second, third, *_ = findings["towers"]["afn"]["afn"]["crosses"]
+@pytest.mark.usefixtures("standing_worker")
+def test_the_strongest_crosses_name_the_planted_fields(tmp_path):
+    """With the defaults: in the shared run's four short epochs, AFN learns only one of the two."""
+    run = run_stage("fit", tmp_path, "towers=[afn]")
+    first, second, third, *_ = json.loads(run.findings.read_text())["towers"]["afn"]["afn"]["crosses"]
     assert {frozenset(one["columns"]) for one in (first, second)} == set(map(frozenset, SHAPES["small"].crosses))
     assert second["effect"] > 1.5 * third["effect"]
-    assert " \N{MULTIPLICATION SIGN} ".join(first["columns"]) in fitted.report.read_text(encoding="utf-8")
+    assert " \N{MULTIPLICATION SIGN} ".join(first["columns"]) in run.report.read_text(encoding="utf-8")
 
 
 def test_the_curves_agree_with_the_metrics(fitted, findings):
