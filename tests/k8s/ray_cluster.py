@@ -40,7 +40,9 @@ def two_nodes(variables):
         head += [f"--ray-client-server-port={client}", "--disable-usage-stats"]
         log = stack.enter_context(Path(home, "log").open("w"))
         for role, agent in zip((head, [f"--address=127.0.0.1:{gcs}"]), agents, strict=True):
-            command = [PROGRAMS / "ray", "start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", *role]
+            # For the second node, Ray would replace 127.0.0.1 with the machine's routable address.
+            address = "127.0.0.1" if role is head else "127.0.0.2"
+            command = [PROGRAMS / "ray", "start", "--block", f"--node-ip-address={address}", "--num-cpus=1", *role]
             command += [f"--dashboard-agent-listen-port={agent}", "--min-worker-port=0", "--max-worker-port=0"]
             # Nodes that shared a folder would unpack a working directory over each other's.
             command += ["--object-store-memory=200000000", f"--temp-dir={home}/{agent}"]
