@@ -14,6 +14,15 @@ from tests.jobs.commands import environment
 from tests.servers import await_port, free_ports
 
 PROGRAMS = Path(sys.executable).parent
+# Held to loopback, `ray start` joins no cluster. Let go, it swaps 127.0.0.1 for the machine's routable address.
+RAY_ON_LOOPBACK = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.get_node_ip_address = lambda address=None: "127.0.0.1"
+main()
+"""
 
 
 @contextmanager
@@ -40,15 +49,11 @@ def two_nodes(variables):
         head += [f"--ray-client-server-port={client}", "--disable-usage-stats"]
         log = stack.enter_context(Path(home, "log").open("w"))
         for role, agent in zip((head, [f"--address=127.0.0.1:{gcs}"]), agents, strict=True):
-            # For the second node, Ray would replace 127.0.0.1 with the machine's routable address.
-            address = "127.0.0.1" if role is head else "127.0.0.2"
-            command = [PROGRAMS / "ray", "start", "--block", f"--node-ip-address={address}", "--num-cpus=1", *role]
+            command = [sys.executable, "-c", RAY_ON_LOOPBACK, "start", "--block", "--num-cpus=1", *role]
             command += [f"--dashboard-agent-listen-port={agent}", "--min-worker-port=0", "--max-worker-port=0"]
             # Nodes that shared a folder would unpack a working directory over each other's.
             command += ["--object-store-memory=200000000", f"--temp-dir={home}/{agent}"]
-            # The second node needs the variable to join, and is held to loopback by its address.
-            allowed = {} if role is head else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
-            node = psutil.Popen(command, env=shared | allowed, cwd=home, stdout=log, stderr=subprocess.STDOUT)
+            node = psutil.Popen(command, env=shared, cwd=home, stdout=log, stderr=subprocess.STDOUT)
             stack.callback(_kill_tree, node)
             await_port(agent, node)
         yield shared | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
