@@ -52,25 +52,25 @@ class Api:
 def run_day(api: Api, job_name: str, template: str, poll_seconds: float) -> int:
     """Returns the exit code: 0 for promoted, that of a rejection, or else FAILED."""
     job = api.call("GET", "batch", f"jobs/{job_name}")
-    # An earlier pod of this Job may have died while its RayJob went on.
-    earlier = api.call("GET", "ray.io", "rayjobs", params={"labelSelector": f"{OWNER}={job['metadata']['uid']}"})[
-        "items"
-    ]
-    usable = (one for one in earlier if exit_code(one) != FAILED and "deletionTimestamp" not in one["metadata"])
-    rayjob = next(usable, None)
-    if rayjob is None:
-        rayjob = api.call(
+    own = {"labelSelector": f"{OWNER}={job['metadata']['uid']}"}
+    try:
+        # An earlier pod of this Job may have died while its RayJob went on.
+        earlier = api.call("GET", "ray.io", "rayjobs", params=own)["items"]
+        usable = (one for one in earlier if exit_code(one) != FAILED and "deletionTimestamp" not in one["metadata"])
+        rayjob = next(usable, None) or api.call(
             "POST", "ray.io", "rayjobs", json=_for_job(api.call("GET", "ray.io", f"rayjobs/{template}"), job)
         )
-    path = f"rayjobs/{rayjob['metadata']['name']}"
-    print(f"Waiting for {path}: {rayjob['spec']['entrypoint']}", flush=True)
-    try:
+        path = f"rayjobs/{rayjob['metadata']['name']}"
+        print(f"Waiting for {path}: {rayjob['spec']['entrypoint']}", flush=True)
         while (code := exit_code(rayjob)) is None:
             time.sleep(poll_seconds)
             rayjob = api.call("GET", "ray.io", path)
     except KeyboardInterrupt:
         # The Job's deadline has passed, or it was deleted. Left alone, the RayJob would overlap the next.
-        api.call("DELETE", "ray.io", path)
+        # It is found by its label, since the signal may have come before the answer that names it.
+        for one in api.call("GET", "ray.io", "rayjobs", params=own)["items"]:
+            if exit_code(one) is None:
+                api.call("DELETE", "ray.io", f"rayjobs/{one['metadata']['name']}")
         return FAILED
     print(f"{path} is {rayjob['status']['jobDeploymentStatus']}. {rayjob['status'].get('message', '')}", flush=True)
     return code
