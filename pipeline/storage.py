@@ -151,8 +151,14 @@ def _counterparts(source: UPath, target: UPath) -> Iterator[tuple[str, UPath]]:
 
 
 def remove(path: UPath) -> None:
-    if path.exists():
+    if not path.exists():
+        return
+    try:
         path.fs.rm(path.path, recursive=True)
+    except FileNotFoundError:
+        # Some S3 servers list an emptied folder for a while, and drop it when they please.
+        if path.fs.find(path.path):
+            raise
 
 
 @contextmanager
