@@ -4,6 +4,8 @@ a_ij = softmax over i<j of h . ReLU(W (v_i * v_j) + b)
 logit = linear + p . sum_{i<j} a_ij (v_i * v_j)
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -31,6 +33,12 @@ class AFM(WithLinearPart):
         self.projection = nn.Parameter(torch.ones(embedding_dim))
 
     def interact(self, vectors: Tensor) -> Tensor:
-        products = torch.mul(*pair_sides(vectors))
-        pooled = (self.attention(products).softmax(1) * products).sum(1)
-        return (self.dropout(pooled) * self.projection).sum(1)
+        layers: Any = self.attention
+        products, (first, _, second) = torch.mul(*pair_sides(vectors)), layers
+        hidden = torch.baddbmm(first.bias[:, None], _for_each(products, first.weight), products).relu_()
+        weights = torch.bmm(_for_each(products, second.weight), hidden).softmax(0)
+        return (self.dropout((weights * products).sum(0)) * self.projection[:, None]).sum(0)
+
+
+def _for_each(pairs: Tensor, weight: Tensor) -> Tensor:
+    return weight.expand(len(pairs), -1, -1)

@@ -44,10 +44,10 @@ class AFN(Tower):
         return self.mlp(self.log_layer(self.normed_logs(embeddings, values))).squeeze(1)
 
     def normed_logs(self, embeddings: Tensor, values: Tensor) -> Tensor:
-        """[rows, dim, fields]"""
+        """[rows, dim, fields]. In memory the fields come first, where BatchNorm is fast however few they are."""
         logs = embeddings if self.log_tables else embeddings.abs().clamp(min=EMBEDDING_FLOOR).log()
-        logs = (logs + values.log()[..., None]).transpose(1, 2)
-        return self.field_norm(logs.flatten(0, 1)).view(logs.shape)
+        logs = (logs + values.log()[..., None]).transpose(0, 1)
+        return self.field_norm(logs.flatten(1)[None]).view(logs.shape).permute(1, 2, 0)
 
     def exponents(self) -> Tensor:
         """[neurons, fields]: the power of x_i e_i in y_j, which is w_ij times BatchNorm's scale."""

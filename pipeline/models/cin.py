@@ -5,6 +5,7 @@ logit = linear + w . concat(sum(X^l_h) for each layer l and map h)
 """
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,13 +26,16 @@ class CIN(WithLinearPart):
         self.logit = Logit(sum(maps))
 
     def interact(self, vectors: Tensor) -> Tensor:
-        # [rows, dim, maps]
-        maps = first = vectors.mT.contiguous()
-        *inner, last = self.layers
+        # [maps, rows, dim]
+        maps = first = vectors.transpose(0, 1).contiguous()
+        layers: Any = self.layers
+        *inner, last = (layer.weight for layer in layers)
         sums = []
-        for layer in inner:
-            maps = layer((maps[..., :, None] * first[..., None, :]).flatten(2))
-            sums.append(maps.sum(1))
+        for weight in inner:
+            # The sum over j comes first, so the outer product of the maps is never formed.
+            weighted = weight.view(-1, len(first)) @ first.flatten(1)
+            maps = (weighted.view(len(weight), *maps.shape) * maps).sum(1)
+            sums.append(maps.sum(2).T)
         # Only the last maps' sums are used, so the sum over `dim` can come before their layer.
-        sums.append(last((maps.mT @ first).flatten(1)))
+        sums.append((maps.transpose(0, 1).contiguous() @ vectors.mT).flatten(1) @ last.T)
         return self.logit(torch.cat(sums, dim=1)).squeeze(1)

@@ -23,7 +23,12 @@ class CrossNet(Interacting):
         self.logit = Logit(width)
 
     def interact(self, vectors: Tensor) -> Tensor:
-        crossed = first = vectors.flatten(1)
-        for weight, bias in zip(self.weights, self.biases, strict=True):
-            crossed = torch.addcmul(crossed + bias, first, crossed @ weight[:, None])
-        return self.logit(crossed).squeeze(1)
+        # Every x_l is x_0 times one number per row, plus the biases so far. So x_0 takes part in one product only.
+        with torch.autocast(vectors.device.type, enabled=False):
+            weights = torch.cat([self.weights, self.logit.weight])
+            from_biases = (nn.functional.pad(self.biases.cumsum(0), (0, 0, 1, 0)) * weights).sum(1)
+            *layers, (last, rest) = zip(weights @ vectors.flatten(1).T, from_biases, strict=True)
+        scale = torch.ones_like(last)
+        for projected, from_bias in layers:
+            scale = scale + scale * projected + from_bias
+        return scale * last + rest + self.logit.bias

@@ -41,5 +41,5 @@ class FiBiNET(WithLinearPart):
         reweighted = vectors * self.excitation(vectors.mean(2))[..., None]
         products = []
         for (first, second), maps in zip(map(pair_sides, (vectors, reweighted)), self.bilinear, strict=True):
-            products.append(second * torch.einsum("rpd,pde->rpe", first, maps))
-        return self.mlp(torch.cat(products, dim=1).flatten(1)).squeeze(1)
+            products.append(second * torch.bmm(maps.mT, first))
+        return self.mlp(torch.cat(products).flatten(0, 1).T).squeeze(1)

@@ -17,9 +17,11 @@ def has_bf16(device: torch.device) -> bool:
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
-def wants_bf16(precision: str, device: torch.device) -> bool:
+def wants_bf16(precision: str, device: torch.device, setting: str = "train.precision") -> bool:
+    if precision not in ("auto", "bf16", "fp32"):
+        raise UserError(f"{setting}={precision} is none of auto, bf16 and fp32.")
     if precision == "bf16" and not has_bf16(device):
-        raise UserError(f"train.precision=bf16 needs bf16 instructions, which this {device.type} device lacks.")
+        raise UserError(f"{setting}=bf16 needs bf16 instructions, which this {device.type} device lacks.")
     return precision != "fp32" and has_bf16(device)
 
 
@@ -33,7 +35,7 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right, outside autograd."""
     if not (PREFER_ONEDNN and left.is_cpu and left.dtype == torch.float32 and left.numel()):
         return left @ right
-    if not left.is_contiguous() and left.numel() > right.numel():
-        # This entry point copies a left operand that is not contiguous, so let it be the smaller one.
+    if not left.is_contiguous() and min(left.shape) > right.shape[1]:
+        # This entry point copies a left operand that is not contiguous, so let that not be the largest matrix.
         return product(right.T, left.T).T
     return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")

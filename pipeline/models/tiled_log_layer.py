@@ -8,10 +8,11 @@ backward pass needs come out of that weight's gradient. Only the centred crosses
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from pipeline.models.log_layer import MAX_EXPONENT, LogLayer
+from pipeline.models.cross_passes import TORCH_PASSES, Passes, crosses
+from pipeline.models.log_layer import LogLayer
 from pipeline.models.products import product, product_dtype
 
 # Crosses per tile: on a CPU, what a last-level cache holds; a GPU wants few, large launches.
@@ -19,15 +20,17 @@ TILE_ELEMENTS = {"cpu": 2**22, "cuda": 2**28}
 
 
 class TiledLogLayer(LogLayer):
+    passes = TORCH_PASSES
+
     def forward(self, logs: Tensor) -> Tensor:
-        # Without hidden layers the output is the logit, which needs full precision.
-        dtype = product_dtype(logs) if self.weight.shape[2] > 1 else logs.dtype
+        norm, asked = self.norm, product_dtype(logs)
         with torch.autocast(logs.device.type, enabled=False):
-            if not self.norm.training:
-                return self._score(logs, dtype)
-            norm = self.norm
+            if not norm.training:
+                return (
+                    super().forward(logs) if torch.is_grad_enabled() else FoldedLogLayer(self, len(logs), asked)(logs)
+                )
             outputs, mean, variance = _TrainingPass.apply(
-                logs, self.orders, norm.weight, norm.bias, self.weight, norm.eps, dtype
+                logs, self.orders, norm.weight, norm.bias, self.weight, norm.eps, _dtype(self, asked), self.passes
             )
             self._track(mean, variance, logs.shape[0] * logs.shape[1])
             return outputs
@@ -38,32 +41,43 @@ class TiledLogLayer(LogLayer):
         norm.running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
         norm.num_batches_tracked += 1
 
-    def _score(self, logs: Tensor, dtype: torch.dtype) -> Tensor:
-        if torch.is_grad_enabled():
-            return super().forward(logs)
-        norm: Any = self.norm
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        outputs = (norm.bias @ self.weight.sum(1)).repeat(len(logs), 1)
-        for tile in _tiles(logs, len(scale)):
-            centred = _crosses(self.orders[tile], logs).sub_(norm.running_mean[tile].repeat(logs.shape[1]))
-            outputs += product(centred.to(dtype), _fold(self.weight[tile], scale[tile], dtype))
+
+def use_passes(tower: nn.Module, passes: Passes) -> None:
+    for layer in tower.modules():
+        if isinstance(layer, TiledLogLayer):
+            layer.passes = passes
+
+
+class FoldedLogLayer(nn.Module):
+    """Scores as the layer does now, in tiles that suit batches of `rows`."""
+
+    def __init__(self, layer: LogLayer, rows: int, dtype: torch.dtype) -> None:
+        super().__init__()
+        norm: Any = layer.norm
+        weight, scale = layer.weight, norm.weight * (norm.running_var + norm.eps).rsqrt()
+        self.bias, dim, dtype = norm.bias @ weight.sum(1), weight.shape[1], _dtype(layer, dtype)
+        self.tiles = [
+            (layer.orders[tile], norm.running_mean[tile].repeat(dim), _fold(weight[tile], scale[tile], dtype))
+            for tile in _tiles(rows, weight)
+        ]
+
+    def forward(self, logs: Tensor) -> Tensor:
+        outputs = self.bias.repeat(len(logs), 1)
+        with torch.autocast(logs.device.type, enabled=False):
+            for orders, means, folded in self.tiles:
+                outputs += product(crosses(orders, logs).sub_(means).to(folded.dtype), folded)
         return outputs
 
 
-def _tiles(logs: Tensor, neurons: int) -> list[slice]:
-    rows, dim, _ = logs.shape
-    size = max(TILE_ELEMENTS[logs.device.type] // max(rows * dim, 1) // 16, 1) * 16
+def _dtype(layer: LogLayer, asked: torch.dtype) -> torch.dtype:
+    """Without hidden layers the output is the logit, which needs full precision."""
+    return asked if layer.weight.shape[2] > 1 else layer.weight.dtype
+
+
+def _tiles(rows: int, weight: Tensor) -> list[slice]:
+    neurons, dim, _ = weight.shape
+    size = max(TILE_ELEMENTS[weight.device.type] // max(rows * dim, 1) // 16, 1) * 16
     return [slice(start, start + size) for start in range(0, neurons, size)]
-
-
-def _crosses(orders: Tensor, logs: Tensor) -> Tensor:
-    """[rows, dim * tile], in full precision: exp would magnify an exponent's rounding error."""
-    exponents = product(logs.flatten(0, 1), orders.T).view(len(logs), logs.shape[1] * len(orders))
-    return exponents.clamp_(-MAX_EXPONENT, MAX_EXPONENT).exp_()
-
-
-def _neuron_means(crosses: Tensor, dim: int) -> Tensor:
-    return crosses.mean(0).view(dim, -1).mean(0)
 
 
 def _fold(weight: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
@@ -77,20 +91,15 @@ class _TrainingPass(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, logs: Tensor, orders: Tensor, gain: Tensor, shift: Tensor, weight: Tensor,
-        eps: float, dtype: torch.dtype,
+        eps: float, dtype: torch.dtype, passes: Passes,
     ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
-        rows, dim, _ = logs.shape
+        rows, ctx.passes = len(logs), passes
         mean, variance = torch.empty_like(gain), torch.empty_like(gain)
         weight_sums = weight.sum(1)
         outputs = (shift @ weight_sums).repeat(rows, 1)
         kept = []
-        for tile in _tiles(logs, len(orders)):
-            crosses = _crosses(orders[tile], logs)
-            mean[tile] = _neuron_means(crosses, dim)
-            # Centring first keeps a nearly constant neuron's variance, and its signal in bf16.
-            crosses -= mean[tile].repeat(dim)
-            centred = crosses.to(dtype, copy=True)
-            variance[tile] = _neuron_means(crosses.square_(), dim)
+        for tile in _tiles(rows, weight):
+            centred, mean[tile], variance[tile] = passes.centre(orders[tile], logs, dtype)
             folded = _fold(weight[tile], gain[tile] * (variance[tile] + eps).rsqrt(), dtype)
             outputs += product(centred, folded)
             kept += [centred, folded]
@@ -106,22 +115,20 @@ class _TrainingPass(torch.autograd.Function):
         rows, dim, _ = logs.shape
         dtype = kept[0].dtype
         d_outputs, d_total = gradients[0].to(dtype).contiguous(), gradients[0].sum(0)
-        low_logs, low_orders = logs.flatten(0, 1).to(dtype), orders.to(dtype)
-        d_logs, d_orders = torch.zeros_like(logs.flatten(0, 1)), torch.empty_like(orders)
+        low_logs, low_orders = logs.to(dtype), orders.to(dtype)
+        d_logs, d_orders = None, torch.empty_like(orders)
         d_gain, d_shift, d_weight = torch.empty_like(gain), weight_sums @ d_total, torch.empty_like(weight)
         scale = gain * inverse_std
         offset = -scale * d_shift / (dim * rows)
-        for tile, centred, folded in zip(_tiles(logs, len(orders)), kept[::2], kept[1::2], strict=True):
+        for tile, centred, folded in zip(_tiles(rows, weight), kept[::2], kept[1::2], strict=True):
             d_folded = product(centred.T, d_outputs).to(weight.dtype).unflatten(0, (dim, -1)).transpose(0, 1)
             d_gain[tile] = (d_folded * weight[tile]).sum((1, 2)) * inverse_std[tile]
             from_shift = shift[tile, None, None] * d_total
             torch.addcmul(from_shift, d_folded, scale[tile, None, None], out=d_weight[tile])
 
-            # BatchNorm's backward pass, then exp's, which multiplies by the cross itself.
             slope = -scale[tile] * inverse_std[tile] * d_gain[tile] / (dim * rows)
-            slopes, offsets, means = torch.stack([slope, offset[tile], mean[tile]]).to(dtype).repeat(1, dim)
-            d_crosses = product(d_outputs, folded.T).addcmul_(centred, slopes).add_(offsets)
-            d_exponents = d_crosses.mul_(centred.add_(means)).view(rows * dim, -1)
-            d_orders[tile] = product(low_logs.T, d_exponents).T
-            d_logs += product(d_exponents, low_orders[tile])
-        return d_logs.view_as(logs), d_orders, d_gain, d_shift, d_weight, None, None
+            terms = torch.stack([slope, offset[tile], mean[tile]])
+            d_centred = product(d_outputs, folded.T)
+            d_orders[tile], from_tile = ctx.passes.pull_back(low_orders[tile], low_logs, centred, d_centred, terms)
+            d_logs = from_tile.to(logs.dtype) if d_logs is None else d_logs.add_(from_tile)
+        return d_logs, d_orders, d_gain, d_shift, d_weight, None, None, None

@@ -9,6 +9,7 @@ from torch.nn.functional import batch_norm
 from pipeline import models
 from pipeline.models.afn import AFN
 from pipeline.models.dnn import DNN
+from pipeline.models.folding import fold
 from pipeline.models.layers import Dropout
 
 
@@ -41,6 +42,25 @@ def test_logits_keep_full_precision_under_bf16(kind, hidden):
     assert (logits.shape, logits.dtype) == ((20,), torch.float32)
     assert not torch.equal(logits, logits.bfloat16().float())
     assert all(weights.grad.isfinite().all() for weights in tower.parameters() if weights.requires_grad)
+
+
+class OwnDNN(DNN):
+    pass
+
+
+@pytest.mark.parametrize("hidden", [[], [8, 4]])
+@pytest.mark.parametrize("kind", [AFN, DNN, OwnDNN])
+def test_folding_changes_no_score_and_spares_a_tower_of_the_users(kind, hidden):
+    tower = (AFN(4, 3, 0.01, 40, True, hidden, 0.1) if kind is AFN else kind(4, 3, 0.01, hidden, 0.1)).double()
+    inputs = torch.randn(20, 4, 3).double(), torch.rand(20, 4).double()
+    for weights in tower.parameters():
+        weights.data.normal_(0.1, 0.3)
+    tower(*inputs)
+    expected, layers = tower.eval()(*inputs), len(tower.mlp)
+    fold(tower, 2**20, torch.float64)
+
+    torch.testing.assert_close(tower(*inputs), expected)
+    assert (len(tower.mlp) < layers) == (bool(hidden) and kind is not OwnDNN)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
