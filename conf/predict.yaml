@@ -11,3 +11,4 @@ delimiter: null
 backslash_escapes: null
 columns: []
 overwrite: false
+precision: fp32

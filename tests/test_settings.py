@@ -18,6 +18,7 @@ from tests.support import settings
         ("train.learning_rate=nan", "train.learning_rate=nan"),
         ("train.precision=fp8", "train.precision=fp8"),
         ("+train.momentum=1", "no setting train.momentum"),
+        ("cluster.triton=true", "needs cluster.gpus=true"),
         ("cluster.workers=-1", "cluster.workers=-1"),
         ("cluster.workers=4 train.batch_size=4", "train.batch_size"),
         ("towers.afn.log_neurons=0", "towers.afn.log_neurons=0"),

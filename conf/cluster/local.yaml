@@ -4,3 +4,4 @@ gpus: false
 side_by_side: true
 sharding: auto
 restarts: 3
+triton: false

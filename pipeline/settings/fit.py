@@ -20,6 +20,7 @@ from pipeline.settings.section import Delimiter, Location, Section, Seed, Text, 
 
 # The combined model's key in metrics.json.
 ENSEMBLE = "ensemble"
+Precision = Literal["auto", "bf16", "fp32"]
 
 
 class TrainSettings(Section):
@@ -30,7 +31,7 @@ class TrainSettings(Section):
     table_learning_rate: PositiveFloat
     table_l2: NonNegativeFloat | None
     average_weights: bool
-    precision: Literal["auto", "bf16", "fp32"]
+    precision: Precision
 
 
 class ClusterSettings(Section):
@@ -40,6 +41,7 @@ class ClusterSettings(Section):
     side_by_side: bool
     sharding: Literal["auto", "table_wise", "row_wise", "column_wise"]
     restarts: NonNegativeInt
+    triton: bool
 
 
 class RunSettings(Section):
@@ -68,6 +70,8 @@ class FitSettings(Section):
     def _check(self) -> Self:
         if self.train.batch_size is not None and self.train.batch_size < 2 * self.cluster.workers:
             raise ValueError("train.batch_size is global, and must give each of cluster.workers two rows")
+        if self.cluster.triton and not self.cluster.gpus:
+            raise ValueError("cluster.triton=true needs cluster.gpus=true")
         for name, tower in self.towers.items():
             self.towers[name] = _checked_tower(name, tower)
         return self
@@ -82,6 +86,7 @@ class PredictSettings(Section):
     backslash_escapes: bool | None
     columns: list[Text]
     overwrite: bool
+    precision: Precision
     cluster: ClusterSettings
 
 

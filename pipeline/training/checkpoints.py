@@ -5,6 +5,7 @@ This module needs torch alone, so that a driver without TorchRec can export a mo
 
 import warnings
 from collections.abc import Iterator
+from itertools import accumulate, groupby
 from typing import Any
 
 import torch
@@ -15,6 +16,9 @@ from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, Fsspec
 from upath import UPath
 
 from pipeline.models.tower import Tower
+
+# Table values. Each load reads the whole checkpoint's index again.
+READ_TOGETHER = 2**24
 
 
 def table_name(field: int) -> str:
@@ -50,9 +54,11 @@ def read_tower(folder: UPath, tower: Tower) -> None:
 
 
 def read_tables(folder: UPath, tower: Tower) -> Iterator[Tensor]:
-    """One at a time, in the fields' order, and without the columns that pad them."""
+    """In the fields' order, and without the columns that pad them. It holds one large table, or a few small ones."""
     stored = {key: shape for key, shape in shapes(folder).items() if key.startswith("tables.")}
-    for field in range(len(stored)):
-        table = torch.empty(stored[f"tables.{table_key(field)}"])
-        load({"tables": {table_key(field): table}}, folder)
-        yield table[:, : tower.table_dim(field)]
+    field_shapes = [stored[f"tables.{table_key(field)}"] for field in range(len(stored))]
+    totals = list(accumulate(shape.numel() for shape in field_shapes))
+    for _, fields in groupby(range(len(stored)), lambda field: totals[field] // READ_TOGETHER):
+        tables = {field: torch.empty(field_shapes[field]) for field in fields}
+        load({"tables": {table_key(field): table for field, table in tables.items()}}, folder)
+        yield from (table[:, : tower.table_dim(field)] for field, table in tables.items())

@@ -82,7 +82,9 @@ class Engine:
         }
 
     def _run(self, batches: Iterable[Rows], size: int) -> Iterator[Tensor]:
-        collated = (collate(rows, size) for rows in batches)
+        # A lone worker has nobody to pad its batches for.
+        is_alone = dist.get_world_size() == 1
+        collated = (collate(rows, max(len(rows), 1) if is_alone else size) for rows in batches)
         if self.device.type == "cuda":
             collated = (batch.pin_memory() for batch in collated)
         while True:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,13 +22,28 @@ class _Found:
     """What a batch's ids found in the tables."""
 
     def __init__(self) -> None:
-        # As TorchRec gave them.
-        self.sources: list[Tensor] = []
+        # As TorchRec gave them, each [rows or items, width]; with the log count of the id in each block of columns.
+        self.sources: list[tuple[Tensor, Tensor]] = []
         # Each [rows, some fields, dim].
         self.embeddings: list[Tensor] = []
         self.items: dict[int, Items] = {}
-        # Every value in use, once, with the logarithms of its ids' counts.
-        self.counted: list[tuple[Tensor, Tensor]] = []
+
+
+class _Layout:
+    """TorchRec lays the fields of one id side by side, in the order of where their shards live."""
+
+    def __init__(self, pooled: KeyedTensor, fields: range, dim: int) -> None:
+        widths, device = dict(zip(pooled.keys(), pooled.length_per_key(), strict=True)), pooled.values().device
+        start_of = dict(zip(widths, accumulate([0, *widths.values()]), strict=False))
+        self.starts = {field: start_of[table_name(field)] for field in fields}
+        self.block = math.gcd(*widths.values())
+        self.blocks_each = -(-dim // self.block)
+        place = {table_name(field): index for index, field in enumerate(fields)}
+        owners = [place[name] for name, width in widths.items() for _ in range(width // self.block)]
+        blocks = [start // self.block + index for start in self.starts.values() for index in range(self.blocks_each)]
+        # Each block's field; and the blocks that hold the embeddings, unless that is all of them in order.
+        self.owners = torch.tensor(owners, device=device)
+        self.blocks = None if blocks == list(range(len(owners))) else torch.tensor(blocks, device=device)
 
 
 class Head(nn.Module):
@@ -40,9 +55,9 @@ class Head(nn.Module):
         self.estimates_statistics = False
         # Gradients are averaged over workers, so one divisor for all gives every row the same weight.
         self.rows_per_batch = recipe.rows / recipe.steps / workers
-        self.penalty_scale = recipe.table_l2 / 2 * recipe.counted_rows
+        self.decay = recipe.table_l2 * recipe.counted_rows / self.rows_per_batch
         self.list_fields, self.logit_offset = recipe.list_fields, recipe.logit_offset
-        self._blocks: Tensor | None = None
+        self._layout: _Layout | None = None
 
     def forward(
         self, items: Mapping[str, JaggedTensor] | None, singles: KeyedTensor | None, batch: Batch
@@ -62,50 +77,45 @@ class Head(nn.Module):
         if not self.training:
             return (logits + self.logit_offset,) * 2
         logloss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights, reduction="sum")
-        penalty = self.penalty_scale * sum(_penalty(*pair) for pair in found.counted)
-        is_finite = (logloss + penalty).isfinite()
-        for rows in found.sources:
-            # The tables change during the backward pass, long before the loop can learn of a bad loss and stop.
-            rows.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0).mul_(is_finite))
-        return (logloss + penalty) / self.rows_per_batch, logloss.detach().where(is_finite, torch.nan)
+        is_finite = logloss.isfinite()
+        for rows, log_counts in found.sources:
+            rows.register_hook(partial(_table_gradient, rows.detach(), log_counts, self.decay, is_finite))
+        return logloss / self.rows_per_batch, logloss.detach().where(is_finite, torch.nan)
 
     def _add_lists(self, found: _Found, jagged: Mapping[str, JaggedTensor], batch: Batch) -> None:
         assert batch.item_lengths is not None
         assert batch.item_log_counts is not None
         sources = [jagged[table_name(field)].values() for field in range(self.list_fields)]
-        found.sources += sources
         log_counts = batch.item_log_counts.split(list(map(len, sources)))
         for field, (source, lengths) in enumerate(zip(sources, batch.item_lengths, strict=True)):
             owners = torch.repeat_interleave(lengths.long(), output_size=len(source))
             items = found.items[field] = Items(source[:, : self.tower.table_dim(field)], owners)
             sums = items.total(items.vectors[:, : self.tower.embedding_dim], len(lengths))
             found.embeddings.append((sums / lengths[:, None])[:, None])
-            found.counted.append((items.vectors, log_counts[field]))
+            found.sources.append((source, log_counts[field][:, None]))
 
     def _add_singles(self, found: _Found, pooled: KeyedTensor, batch: Batch) -> None:
-        """TorchRec lays the fields side by side, in the order of where their shards live."""
-        rows, dim, widths = len(batch.labels), self.tower.embedding_dim, pooled.length_per_key()
-        source, block = pooled.values()[:rows], math.gcd(*widths)
-        start_of = dict(zip(pooled.keys(), accumulate([0, *widths]), strict=False))
-        starts = {field: start_of[table_name(field)] for field in range(self.list_fields, batch.values.shape[1])}
-        blocks_each = -(-dim // block)
-        if self._blocks is None:
-            blocks = [start // block + index for start in starts.values() for index in range(blocks_each)]
-            self._blocks = torch.tensor(blocks, device=source.device)
-        embeddings = source.unflatten(1, (-1, block)).index_select(1, self._blocks)
-        found.embeddings.append(embeddings.view(rows, len(starts), blocks_each * block)[..., :dim])
-        found.sources.append(source)
-        found.counted.append((found.embeddings[-1], batch.log_counts))
-        for field in filter(starts.__contains__, self.tower.itemised):
-            vectors = source[:, starts[field] : starts[field] + self.tower.table_dim(field)]
+        rows, dim = len(batch.labels), self.tower.embedding_dim
+        layout = self._layout = self._layout or _Layout(pooled, range(self.list_fields, batch.values.shape[1]), dim)
+        # Even a slice of everything costs the backward pass a copy.
+        source = pooled.values() if len(pooled.values()) == rows else pooled.values()[:rows]
+        found.sources.append((source, batch.log_counts.index_select(1, layout.owners)))
+        blocks = source.unflatten(1, (-1, layout.block))
+        blocks = blocks if layout.blocks is None else blocks.index_select(1, layout.blocks)
+        embeddings = blocks.reshape(rows, len(layout.starts), layout.blocks_each * layout.block)
+        found.embeddings.append(embeddings if embeddings.shape[2] == dim else embeddings[..., :dim])
+        for field in filter(layout.starts.__contains__, self.tower.itemised):
+            vectors = source[:, layout.starts[field] :][:, : self.tower.table_dim(field)]
             found.items[field] = Items(vectors, torch.arange(rows, device=source.device))
-            found.counted.append((vectors[:, dim:], batch.log_counts[:, field - self.list_fields]))
 
 
-def _penalty(rows: Tensor, log_counts: Any) -> Tensor:
-    """Sparse optimizers decay no weights.
+def _table_gradient(rows: Tensor, log_counts: Tensor, decay: float, is_finite: Tensor, gradient: Tensor) -> Tensor:
+    """With L2, since sparse optimizers decay no weights.
 
     Over an epoch, a penalty on each occurrence of a row, divided by how often the row occurs, adds up
     to L2 on the whole table.
     """
-    return (torch.linalg.vecdot(rows, rows) * log_counts.float().neg().exp()).sum()
+    blocks, shares = (log_counts.shape[1], -1), log_counts.float().neg().exp()[..., None]
+    total = torch.addcmul(gradient.unflatten(1, blocks), rows.unflatten(1, blocks), shares, value=decay)
+    # The tables change during the backward pass, long before the loop can learn of a bad loss and stop.
+    return total.nan_to_num_(0, 0, 0).mul_(is_finite).flatten(1)

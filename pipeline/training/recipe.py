@@ -39,6 +39,7 @@ class Recipe:
     checkpoint_seconds: float = math.inf
     # Each field's column. Runs of release 0.1 did not record them.
     table_columns: Sequence[str] = ()
+    uses_triton: bool = False
 
     @classmethod
     def of(cls, settings: FitSettings, tower: str, prepared: dict[str, Any]) -> "Recipe":
@@ -53,9 +54,8 @@ class Recipe:
         if base := prepared.get("warm_start"):
             folders = f"{base['version']}/model/towers/{tower}", f"{base['version']}/optimizers/{tower}"
             optional["warm_start"] = WarmStart(*folders, base["reused_rows"], base["decay"], base["rows"])
-        return cls(
-            *chosen, prepared["table_sizes"], shards, checkpoint_seconds=settings.run.checkpoint_seconds, **optional
-        )
+        optional |= {"checkpoint_seconds": settings.run.checkpoint_seconds, "uses_triton": settings.cluster.triton}
+        return cls(*chosen, prepared["table_sizes"], shards, **optional)
 
     @property
     def columns(self) -> list[Column]:
