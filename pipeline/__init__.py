@@ -9,10 +9,10 @@ if TYPE_CHECKING:
 __all__ = ["load_model"]
 
 
-def load_model(path: str | PathLike[str]) -> "Model":
+def load_model(path: str | PathLike[str], precision: str = "fp32") -> "Model":
     """Opens a `model/` folder or a registry's live version, local or at an fsspec URL."""
     # Deferred, so that `pipeline.models` imports where only torch is installed.
     from pipeline.exported import Model
     from pipeline.registry import model_folder
 
-    return Model(model_folder(str(path)))
+    return Model(model_folder(str(path)), precision)

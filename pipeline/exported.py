@@ -21,6 +21,8 @@ from pipeline.data.encoder import Encoded, Encoder
 from pipeline.errors import CellError, UserError, did_you_mean
 from pipeline.metrics import sigmoid
 from pipeline.models.columns import Column
+from pipeline.models.folding import fold
+from pipeline.models.products import wants_bf16
 from pipeline.models.tower import Items, Tower, build_tower, field_values
 from pipeline.storage import check_format, make_folder, read_json, write_json
 
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
-SCORING_ROWS, ENCODING_ROWS = 2**12, 2**17
+SCORING_ROWS, ENCODING_ROWS = 2**9, 2**17
 # Of a batch: some towers hold a vector for each pair of fields.
 SCORING_PAIRS = 2**22
 
@@ -84,12 +86,14 @@ def write_manifest(folder: UPath, towers: Mapping[str, Any], combiner: Combiner,
 class Model:
     """Encoders, towers and combiner, on the CPU of one process."""
 
-    def __init__(self, folder: UPath) -> None:
+    def __init__(self, folder: UPath, precision: str = "fp32") -> None:
+        self._uses_bf16 = wants_bf16(precision, torch.device("cpu"), "precision")
         manifest = read_manifest(folder)
         self.combiner = Combiner(**manifest["combiner"])
         self._logit_offset = manifest["logit_offset"]
         try:
             self.encoder = Encoder.load(folder / "encoders")
+            self._batch_rows = min(SCORING_ROWS, SCORING_PAIRS // len(self.encoder.fields) ** 2 + 16)
             # Each tower's tables are stacked, so that a batch is one look-up.
             self._offsets = np.cumsum([0, *(len(field.counts) for field in self.encoder.fields)])
             self._towers = {
@@ -102,7 +106,7 @@ class Model:
     @property
     def columns(self) -> list[str]:
         """The columns that `predict` needs. It ignores any others."""
-        return self.encoder.columns
+        return list(self.encoder.columns)
 
     def predict(self, table: "pa.Table | pd.DataFrame") -> NDArray[np.float64]:
         """Click probabilities for raw rows, in their order."""
@@ -132,21 +136,22 @@ class Model:
         rows = torch.from_numpy(ids.T + self._offsets[len(lists) : -1])
         scales = field_values(torch.from_numpy(values.T), len(self.encoder.fields))
         logits = []
-        size = min(SCORING_ROWS, SCORING_PAIRS // len(self.encoder.fields) ** 2 + 16)
+        size = self._batch_rows
         for start in range(0, len(rows), size):
             batch = slice(start, start + size)
             embeddings = torch.embedding(table, rows[batch])
             if means:
                 embeddings = torch.cat([*(mean[batch, None] for mean in means), embeddings], dim=1)
             items = (_items(whole[field], encoded, field, batch) for field in tower.itemised)
-            logits.append(tower(embeddings, scales[batch], *items))
+            with torch.autocast("cpu", torch.bfloat16, enabled=self._uses_bf16):
+                logits.append(tower(embeddings, scales[batch], *items))
         return torch.cat(logits).numpy() + self._logit_offset
 
     def _select(self, table: "pa.Table | pd.DataFrame") -> pa.Table:
         is_arrow = isinstance(table, pa.Table | pa.RecordBatch)
         if not is_arrow and not hasattr(table, "iloc"):
             raise UserError(f"predict takes an Arrow table or a pandas frame, not {type(table).__name__}.")
-        labels = table.column_names if is_arrow else list(table.columns)
+        labels = table.column_names if is_arrow else table.columns.tolist()
         names = [str(label).strip() for label in labels]
         columns = {}
         for name in self.columns:
@@ -161,6 +166,8 @@ class Model:
     def _load_tower(self, folder: UPath, settings: Mapping[str, Any]) -> tuple[Tower, Tensor, dict[int, Tensor]]:
         """With its embeddings, stacked, and the whole tables of its itemised fields."""
         tower = read_tower(folder, settings, self.encoder.field_columns)
+        # Tiles as for a larger batch are small enough for the allocator to reuse.
+        fold(tower, 4 * self._batch_rows, torch.bfloat16 if self._uses_bf16 else torch.float32)
         stacked, whole = torch.empty(self._offsets[-1], tower.embedding_dim), {}
         for field, rows in enumerate(stacked.split(np.diff(self._offsets).tolist())):
             rows.copy_((table := read_table(folder, field))[:, : tower.embedding_dim])
@@ -180,16 +187,16 @@ def _items(table: Tensor, encoded: Encoded, field: int, batch: slice) -> Items:
 
 
 @lru_cache(maxsize=1)
-def cached_model(folder: UPath, version: str) -> Model:
+def cached_model(folder: UPath, version: str, precision: str = "fp32") -> Model:
     """Once per process, for as long as `version` says that the folder is unchanged."""
-    return Model(folder)
+    return Model(folder, precision)
 
 
 def _from_pandas(name: str, column: "pd.Series") -> pa.Array:
     """Objects and categories may mix numbers and text, which Arrow refuses; as text they mean the same."""
-    if column.dtype != object:
-        with suppress(pa.ArrowInvalid, TypeError):
-            return pa.array(column)
+    bare = column.values if isinstance(column.dtype, np.dtype) else column.array
+    with suppress(pa.ArrowInvalid, TypeError):
+        return pa.array(bare, pa.string() if column.dtype == object else None, from_pandas=True)
     try:
         return pa.array(column.astype(object).map(_as_text, na_action="ignore"), from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

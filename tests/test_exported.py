@@ -9,8 +9,10 @@ import pyarrow as pa
 import pytest
 
 from pipeline import load_model
+from pipeline.data.few_rows import FEW_ROWS
 from pipeline.data.synthetic import generate_chunk
-from pipeline.errors import UserError
+from pipeline.errors import CellError, UserError
+from pipeline.models import products
 
 ROWS = generate_chunk("small", 5000, 5, 0)
 
@@ -31,6 +33,31 @@ def test_pandas_scores_as_arrow_does_in_row_order(model):
 def test_a_score_does_not_depend_on_its_batch(model):
     assert model.predict(ROWS.slice(4500, 1)) == pytest.approx(model.predict(ROWS)[4500], abs=1e-6)
     assert model.predict(ROWS.slice(0, 0)).shape == (0,)
+
+
+def test_bf16_scores_are_close_and_need_the_instructions(fitted, model, monkeypatch):
+    monkeypatch.setattr(products, "has_bf16", lambda device: True)
+    assert 1e-6 < np.abs(load_model(fitted.model, "auto").predict(ROWS[:300]) - model.predict(ROWS[:300])).max() < 0.02
+    monkeypatch.setattr(products, "has_bf16", lambda device: False)
+    assert (load_model(fitted.model, "auto").predict(ROWS) == model.predict(ROWS)).all()
+    for precision, message in {"bf16": "^precision=bf16 needs bf16 instructions", "half": "is none of"}.items():
+        with pytest.raises(UserError, match=message):
+            load_model(fitted.model, precision)
+
+
+def test_a_few_rows_read_as_they_do_among_many_and_a_bad_cell_is_named(model):
+    random = np.random.default_rng(0)
+    ids, numbers = ["3", " 3.0", "03", "1.0E1", "true", "NA", "", None, "é", "7"], ["2.5", "1e1", "-inf", "null", None]
+    cells = {name: numbers if name in ("price", "recency") else ids for name in model.columns}
+    rows = pa.table({name: random.choice(np.array(own), FEW_ROWS + 1).tolist() for name, own in cells.items()})
+    rows = rows.set_column(0, rows.column_names[0], rows[0].dictionary_encode())
+    few = pa.concat_tables([rows[5:20], rows[20:60]])
+    assert model.predict(few) == pytest.approx(model.predict(rows)[5:60], abs=1e-6)
+
+    for bad, message in {"$3": "is numeric, but holds", "x" * 2**21: "holds a cell of"}.items():
+        with pytest.raises(CellError, match=f"Column 'price' {message}") as raised:
+            model.predict(rows[:3].drop_columns("price").append_column("price", [["1", "1", bad]]))
+        assert raised.value.row == 2
 
 
 def test_extreme_missing_and_unseen_values_give_proper_probabilities(model):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from upath import UPath
 
 from pipeline.data.cells import CellFormat, Cells
 from pipeline.data.crosses import with_crosses
+from pipeline.data.few_rows import read_together
 from pipeline.data.fields import Bucketed, Categorical, Field, Hashed, Numeric
 from pipeline.models.columns import Column, columns_of
 from pipeline.storage import make_folder, read_json, write_json
@@ -45,7 +47,7 @@ class Encoder:
         )
         return cls(ordered, cell_format)
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """The raw ones that the fields are made from."""
         return self.cell_format.raw_columns(field.column for field in self.fields)
@@ -59,8 +61,9 @@ class Encoder:
         return sum(self.cell_format.has_items(field.column) for field in self.fields)
 
     def read(self, table: pa.Table) -> dict[str, Cells]:
+        form, shared = self.cell_format, read_together(table, self.columns, self.cell_format)
         return with_crosses(
-            {name: Cells.read(name, table[name], self.cell_format) for name in self.columns}, self.cell_format
+            {name: shared.get(name) or Cells.read(name, table[name], form) for name in self.columns}, form
         )
 
     def encode(self, columns: Mapping[str, Cells]) -> Encoded:

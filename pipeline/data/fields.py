@@ -46,9 +46,9 @@ class Categorical(Field):
 
     def rows(self, readings: NDArray) -> NDArray:
         # Searching in order spares a large vocabulary most cache misses.
-        order = np.argsort(readings)
+        order = readings.argsort()
         slots = np.empty_like(order)
-        slots[order] = np.searchsorted(self.keys, readings[order]).clip(max=len(self.keys) - 1)
+        slots[order] = self.keys[:-1].searchsorted(readings[order])
         rows = slots + 1 if self.key_rows is None else self.key_rows[slots]
         return np.where(self.keys[slots] == readings, rows, UNSEEN_ROW)
 

@@ -23,6 +23,8 @@ _TYPESET = r"\x{2212}[\d.,]+|\([\d.,]+\)|[\d.\x{ff0e}]*[\x{ff10}-\x{ff19}][\d.\x
 DAMAGED_NUMBER = f"^[+-]?({_WITH_UNIT}|{_WITH_COMMA}|{_GROUPED}|{_TYPESET})$"
 _TRUTH = pa.array(["false", "true"])
 _LABEL_WORDS = pa.array(["no", "yes", "false", "true"])
+# Arrow takes longer to convert a Python value than to run a function on a few rows.
+_FALSE, _NO_TEXT = pa.scalar(False), pa.scalar(None, pa.string())
 
 
 def is_time(kind: pa.DataType) -> bool:
@@ -44,7 +46,7 @@ def as_text(values: pa.Array) -> pa.Array:
         raw = values.cast(pa.binary()).to_pylist()
         text = pa.array([value and value.decode(errors="backslashreplace") for value in raw], pa.string())
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(text, MISSING_TEXT), None, text)
+    return pc.if_else(pc.is_in(text, MISSING_TEXT), _NO_TEXT, text)
 
 
 def without_exponents(text: pa.Array) -> pa.Array:
@@ -66,7 +68,7 @@ def read_keys(values: pa.Array) -> NDArray[np.int64]:
         return _text_keys(values)
     if is_time(values.type):
         return _text_keys(values.cast(pa.string()))
-    numbers = values.fill_null(0).to_numpy()
+    numbers = (values.fill_null(0) if values.null_count else values).to_numpy()
     with np.errstate(invalid="ignore"):
         keys = numbers.astype(np.int64)
     is_own_key = (keys == numbers) & (keys > -_INTEGER_LIMIT) & (keys < _INTEGER_LIMIT)
@@ -105,7 +107,7 @@ def _floats(values: pa.Array) -> NDArray[np.float64]:
 
 
 def _flags(truths: pa.Array) -> NDArray[np.bool_]:
-    return truths.fill_null(False).to_numpy(zero_copy_only=False)
+    return (truths.fill_null(_FALSE) if truths.null_count else truths).to_numpy(zero_copy_only=False)
 
 
 def _text_keys(text: pa.Array) -> NDArray[np.int64]:

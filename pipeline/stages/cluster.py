@@ -51,6 +51,10 @@ class Cluster:
     def close(self) -> None:
         self._resources.close()
 
+    def own_cpus(self) -> int:
+        """Those that no other job can want."""
+        return _local_cpus() if self.is_embedded else 0
+
     def connect(self) -> None:
         if self._is_connected:
             return
@@ -71,7 +75,7 @@ def embedded_ray() -> Iterator[None]:
         tempfile.TemporaryDirectory(prefix="afnplus-", dir=parent, ignore_cleanup_errors=True) as folder,
     ):
         import ray
-        from ray._private.utils import get_num_cpus
+        from ray._private.node import Node
 
         others = set(psutil.Process().children(recursive=True))
         try:
@@ -79,10 +83,12 @@ def embedded_ray() -> Iterator[None]:
             with (
                 patch("ray._private.node.Node.start_api_server"),
                 patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+                # Without the dashboard's libraries, Ray's agent starts a second sooner.
+                patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
             ):
                 ray.init(
                     address="local",
-                    num_cpus=max(min(int(get_num_cpus()), len(os.sched_getaffinity(0))), 1),
+                    num_cpus=_local_cpus(),
                     include_dashboard=False,
                     _temp_dir=folder,
                     # Importing Ray Data again in a new process costs more than an idle one does.
@@ -91,10 +97,19 @@ def embedded_ray() -> Iterator[None]:
             yield
         finally:
             started = set(psutil.Process().children(recursive=True)) - others
-            ray.shutdown()
+            # Ray would wait a second for its processes to tidy a folder that is about to go.
+            kill = Node.kill_all_processes
+            with patch.object(Node, "kill_all_processes", lambda node, **_: kill(node, check_alive=False)):
+                ray.shutdown()
             for process in started:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
+
+
+def _local_cpus() -> int:
+    from ray._private.utils import get_num_cpus
+
+    return max(min(int(get_num_cpus()), len(os.sched_getaffinity(0))), 1)
 
 
 @contextmanager

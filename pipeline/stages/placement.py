@@ -1,4 +1,4 @@
-"""How many towers train at once, and what each of their workers reserves."""
+"""How many towers train at once, and what each worker and each scoring task gets of the CPUs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,3 +38,9 @@ def place(settings: ClusterSettings, towers: int, nodes: Sequence[Mapping[str, f
     at_once = max(min(room(1) // settings.workers, towers), 1) if settings.side_by_side else 1
     choices = range(1, 2 if settings.gpus else MAX_THREADS + 1)
     return Placement(at_once, max((cpus for cpus in choices if room(cpus) >= at_once * settings.workers), default=0))
+
+
+def task_threads(tasks: int, own_cpus: int) -> list[int]:
+    """One for each task, except that the last ones share out the CPUs that would stay idle beside them."""
+    last = tasks % own_cpus if own_cpus else 0
+    return [1] * (tasks - last) + [min(own_cpus // last, MAX_THREADS) for _ in range(last)]

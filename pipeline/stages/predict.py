@@ -1,11 +1,13 @@
 """Scoring raw files with an exported model."""
 
 import re
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import torch
 from numpy.typing import NDArray
 from upath import UPath
 
@@ -16,10 +18,11 @@ from pipeline.data.raw.parts import Part, blaming_cells, read_blocks, split_into
 from pipeline.data.raw.sources import file_version
 from pipeline.errors import UserError
 from pipeline.exported import MANIFEST as MODEL_MANIFEST
-from pipeline.exported import cached_model, read_manifest
+from pipeline.exported import Model, cached_model, read_manifest
 from pipeline.registry import model_folder
 from pipeline.settings.fit import PredictSettings
 from pipeline.stages.cluster import Cluster
+from pipeline.stages.placement import task_threads
 from pipeline.stages.stage import MANIFEST, STARTED, Stage
 from pipeline.stages.terminal import Terminal, shown
 from pipeline.storage import fingerprint, locate, move_into, read_json, remove, write_parquet
@@ -49,6 +52,7 @@ def _predict(settings: PredictSettings) -> None:
     kept = pa.schema({name: common_type(name, files) for name in keep})
 
     planned = fingerprint(read_json(model / MODEL_MANIFEST), list(map(file_version, files)), keep, settings.delimiter)
+    planned = planned if settings.precision == "fp32" else fingerprint(planned, settings.precision)
     if not output.is_done(planned):
         _require_replaceable(output, settings.overwrite)
         # Staged, so that bad input leaves earlier scores as they were.
@@ -58,8 +62,9 @@ def _predict(settings: PredictSettings) -> None:
             cluster.connect()
             from pipeline.data import tasks
 
-            score = partial(_score, model=model, version=planned, kept=kept, folder=staging)
-            rows = sum(tasks.results(split_into_parts(files), score))
+            parts, load = split_into_parts(files), partial(cached_model, model, planned, settings.precision)
+            work = zip(parts, task_threads(len(parts), cluster.own_cpus()), strict=True)
+            rows = sum(tasks.results(work, _score, load, kept, staging))
         if not rows:
             _write_scores(staging, 0, 0, 0, kept.empty_table(), np.empty(0))
         output.start_afresh(planned, sparing=(STAGING, LOGS))
@@ -88,8 +93,10 @@ def _text_format(settings: PredictSettings, trained: TextFormat) -> TextFormat:
     return TextFormat(delimiter, columns, trained.label, escapes, trusts_suffix=settings.delimiter is None)
 
 
-def _score(part: Part, model: UPath, version: str, kept: pa.Schema, folder: UPath) -> int:
-    loaded, rows = cached_model(model, version), 0
+def _score(work: tuple[Part, int], load: Callable[[], Model], kept: pa.Schema, folder: UPath) -> int:
+    part, threads = work
+    torch.set_num_threads(threads)
+    loaded, rows = load(), 0
     names = list(dict.fromkeys([*loaded.columns, *kept.names]))
     for number, block in enumerate(read_blocks(part, names, keep_blank=True)):
         with blaming_cells(block.spans):

@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.errors import UserError
-from pipeline.stages.placement import Placement, place
+from pipeline.stages.placement import Placement, place, task_threads
 from tests.support import settings
 
 
@@ -25,3 +25,11 @@ def test_workers_never_ask_for_more_than_the_nodes_have(overrides, nodes, expect
 def test_missing_gpus_are_refused():
     with pytest.raises(UserError, match="there are 1"):
         place(settings("cluster.workers=2", "cluster.gpus=true").cluster, 2, [{"CPU": 8, "GPU": 1}])
+
+
+@pytest.mark.parametrize(
+    ("tasks", "cpus", "threads"),
+    [(0, 4, []), (1, 64, [16]), (3, 8, [2, 2, 2]), (3, 2, [1, 1, 2]), (4, 2, [1] * 4), (2, 0, [1, 1])],
+)
+def test_the_last_scoring_tasks_share_the_idle_cpus(tasks, cpus, threads):
+    assert task_threads(tasks, cpus) == threads
