@@ -1,5 +1,7 @@
 """From a command line to checked settings, and from a failure to a sentence and an exit code."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from pipeline.stages.fit import Fit
 
 INTERRUPTED = 130
+YOUNG_OBJECTS = 100_000
 
 
 def launch(job: str, kind: type[SettingsT], action: Callable[[SettingsT], None]) -> None:
@@ -31,6 +34,9 @@ def launch(job: str, kind: type[SettingsT], action: Callable[[SettingsT], None])
         with _plain_failures():
             action(validate(kind, OmegaConf.to_container(config, resolve=True, throw_on_missing=True)))
 
+    # Torch and Ray import a million objects that stay. Searching them for garbage would cost seconds.
+    gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)
     # Hydra then raises its errors, where it would print them and exit.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with _plain_failures():

@@ -37,9 +37,13 @@ def stream_rows(prepared: UPath, ids_per_row: float, pieces: Sequence[Piece]) ->
     One long stream would not do: while Ray Data waits for its consumer, its scheduler spins, and
     takes the interpreter from the training loop.
     """
+    windows = _windows(pieces, WINDOW_CELLS / ids_per_row)
+    first = next(windows, ())
     with ThreadPoolExecutor(1) as pool:
-        reads = (pool.submit(_read_window, prepared, window) for window in _windows(pieces, WINDOW_CELLS / ids_per_row))
+        reads = (pool.submit(_read_window, prepared, window) for window in windows)
         ahead = next(reads, None)
+        # Ray Data takes seconds to start, so the worker reads these itself meanwhile.
+        yield from (read_piece(prepared, piece) for piece in first)
         while ahead:
             tables, ahead = ahead.result(), next(reads, None)
             yield from map(Rows.from_table, tables)

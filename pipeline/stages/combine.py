@@ -3,11 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 
+from numpy.typing import NDArray
+
 from pipeline.combiner import Combiner, fit_combiner
 from pipeline.data.logits import Scored, matched_logits
 from pipeline.errors import UserError
 from pipeline.stages.run import Run
 from pipeline.stages.stage import Stage
+
+# More than these are read again for each of the fit's passes.
+LOGITS_IN_MEMORY = 2**24
 
 
 def trained_towers(run: Run, names: Iterable[str]) -> dict[str, str]:
@@ -27,7 +32,12 @@ def tower_logits(run: Run, towers: Mapping[str, Stage], split: str) -> Iterator[
 
 
 def blend(run: Run, towers: Mapping[str, Stage]) -> Combiner:
-    return fit_combiner(list(towers), lambda: (scored[:3] for scored in tower_logits(run, towers, "valid")))
+    def blocks() -> Iterator[tuple[Mapping[str, NDArray], NDArray, NDArray]]:
+        return (scored[:3] for scored in tower_logits(run, towers, "valid"))
+
+    if len(towers) * sum(shard.rows for shard in run.shards()["valid"]) > LOGITS_IN_MEMORY:
+        return fit_combiner(list(towers), blocks)
+    return fit_combiner(list(towers), list(blocks()).copy)
 
 
 def combine(run: Run, towers: dict[str, str], fingerprint: str) -> None:

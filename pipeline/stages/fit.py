@@ -44,6 +44,8 @@ NEUTRAL_SETTINGS = {
     "backslash_escapes": False,
     **{"negative_rate": 1, "hash_above": 10**7, "bucket_count": 32, "list_separator": "|", "sequence_length": 50},
 }
+# Seconds of imports, which need not wait for the towers.
+AFTER_TRAINING = ("pipeline.stages.evaluate", "pipeline.report.page")
 
 
 class Fit:
@@ -131,7 +133,7 @@ class Fit:
             self.cluster.connect()
             from pipeline.stages.train import train_towers
 
-            train_towers(self.run, pending, self.settings, self.terminal)
+            train_towers(self.run, pending, self.settings, self.terminal, () if self.job == "train" else AFTER_TRAINING)
 
     def combine(self) -> None:
         towers = trained_towers(self.run, self.settings.towers)

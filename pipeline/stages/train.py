@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import ray
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray._private.state import available_resources_per_node
-from ray.train import RunConfig, ScalingConfig, WorkerGroupError
+from ray.train import WorkerGroupError
+from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer, DatasetsCallback, PlacementGroupCleanerCallback
 from upath import UPath
 
@@ -23,7 +25,7 @@ from pipeline.stages.queue import Queue, Training
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal
 from pipeline.stages.tracking import write_events
-from pipeline.stages.worker import WorkerBackend, WorkerGroup, run_worker
+from pipeline.stages.worker import WORKER_ENVIRONMENT, UnannouncedScaling, WorkerBackend, WorkerGroup, run_worker
 from pipeline.storage import scratch_folder
 from pipeline.training.progress import Progress
 
@@ -32,7 +34,7 @@ SETTLE_SECONDS = 5
 
 
 class LeanTrainer(DataParallelTrainer):
-    """Without two helper processes, each of which costs seconds to start.
+    """Without three helper processes, each of which costs seconds to start.
 
     Workers read their own data, so they need no dataset manager. The placement group ends with this
     job, so it needs no cleaner; without a dashboard, the cleaner also stalls each tower's end for 12 s.
@@ -42,9 +44,15 @@ class LeanTrainer(DataParallelTrainer):
         unneeded = DatasetsCallback | PlacementGroupCleanerCallback
         return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unneeded)]
 
+    def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+        arguments["scaling_policy"] = UnannouncedScaling(self.scaling_config)
+        return super()._initialize_and_run_controller(**arguments)
 
-def train_towers(run: Run, trainings: Sequence[Training], settings: FitSettings, terminal: Terminal) -> None:
-    """Each from its newest checkpoint, if it has begun."""
+
+def train_towers(
+    run: Run, trainings: Sequence[Training], settings: FitSettings, terminal: Terminal, next_modules: Sequence[str]
+) -> None:
+    """Each from its newest checkpoint, if it has begun. `next_modules` are imported while the workers start."""
     placement = place(settings.cluster, len(trainings), _nodes())
     scaling = ScalingConfig(
         num_workers=settings.cluster.workers,
@@ -63,6 +71,8 @@ def train_towers(run: Run, trainings: Sequence[Training], settings: FitSettings,
             fit = partial(_fit, group, scaling, scratch)
             futures.append(_in_background(partial(_through_failures, fit, group, settings.cluster.restarts, terminal)))
         try:
+            for module in next_modules:
+                import_module(module)
             _watch(queue, futures, settings.train.epochs, terminal)
         except Exception:
             # So that the other groups begin nothing more.
@@ -137,6 +147,7 @@ def _fit(group: WorkerGroup, scaling: ScalingConfig, scratch: UPath) -> None:
         name=f"towers-{uuid.uuid4().hex[:8]}",
         storage_path=scratch.path,
         storage_filesystem=PyFileSystem(FSSpecHandler(scratch.fs)),
+        worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
     )
     trainer = LeanTrainer(
         partial(run_worker, group), backend_config=WorkerBackend(), scaling_config=scaling, run_config=config

@@ -1,11 +1,9 @@
 """What each Ray Train worker runs: it joins its peers, and trains on a Ray Data stream."""
 
-import ctypes
 import gc
 import os
 import socket
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,13 +12,17 @@ from typing import Any
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from upath import UPath
 
 from pipeline.data.stream import stream_rows
 from pipeline.errors import UserError
 from pipeline.stages.queue import Queue
 
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
+# By default glibc hands each step's large buffers back, and the next step faults them in again, which can take
+# longer than its arithmetic. Only the first arena can keep buffers above 64 MB.
+MALLOC = {"arena_max": 1, "mmap_threshold": 2**30, "trim_threshold": 2**34, "hugetlb": 1}
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{key}={value}" for key, value in MALLOC.items())}
 
 
 class _SharedDevices(Backend):
@@ -34,6 +36,16 @@ class WorkerBackend(BackendConfig):
     @property
     def backend_cls(self) -> type[Backend]:
         return _SharedDevices
+
+
+class UnannouncedScaling(FixedScalingPolicy):
+    """Starts no process to tell the autoscaler of its needs, which the placement group does anyway."""
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
 
 
 @dataclass(frozen=True)
@@ -51,7 +63,6 @@ def run_worker(group: WorkerGroup) -> None:
     # Only workers import these: TorchRec's CUDA build fails on a node without a driver, such as a head.
     import torch
     import torch.distributed as dist
-    from ray.train.torch import get_device
 
     from pipeline.training.loop import TowerLoop
 
@@ -59,10 +70,11 @@ def run_worker(group: WorkerGroup) -> None:
     gc.enable()
     torch.set_num_threads(group.threads)
     torch.set_flush_denormal(True)
-    _keep_freed_memory()
-    device = get_device() if group.gpus else torch.device("cpu")
+    device = torch.device("cpu")
     if group.gpus:
-        torch.cuda.set_device(device)
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(device := get_device())
     _join_peers("nccl" if group.gpus else "gloo")
     is_first = dist.get_rank() == 0
     for training in group.queue.trainings:
@@ -110,13 +122,3 @@ def _meeting_place() -> tuple[Any, int | None]:
     host = ray.util.get_node_ip_address()
     listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     return listener.getsockname()[:2], listener.detach()
-
-
-def _keep_freed_memory() -> None:
-    """By default glibc hands each step's large buffers back, and the next step faults them in again."""
-    with suppress(AttributeError):
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-        # Off the main thread, where Ray Train runs us, only this keeps an emptied heap.
-        libc.mallopt(M_TOP_PAD, 2**26)
-        libc.mallopt(M_MMAP_THRESHOLD, 2**25)
