@@ -12,24 +12,29 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import pandas as pd
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import LabelEncoder, MinMaxScaler
+
 from benchmarks.common import describe_machine, run_job
 from benchmarks.criteo_like import IDS, NUMBERS, write_log
 
 
-def recipe_seconds(path: Path) -> float:
-    import pandas as pd
-    from sklearn.model_selection import train_test_split
-    from sklearn.preprocessing import LabelEncoder, MinMaxScaler
+def recipe(frame: pd.DataFrame, ids: list[str], numbers: list[str]) -> list[pd.DataFrame]:
+    """Encodes the frame, and gives its training and held-out rows."""
+    for name in ids:
+        frame[name] = LabelEncoder().fit_transform(frame[name].fillna("-1"))
+    frame[numbers] = MinMaxScaler().fit_transform(frame[numbers].fillna(0))
+    return train_test_split(frame, test_size=0.2, random_state=0)
 
+
+def recipe_seconds(path: Path) -> float:
     started = time.perf_counter()
     if path.suffix == ".parquet":
         frame = pd.read_parquet(path)
     else:
         frame = pd.read_csv(path, sep="\t", names=["label", *NUMBERS, *IDS], dtype=dict.fromkeys(IDS, str))
-    for name in IDS:
-        frame[name] = LabelEncoder().fit_transform(frame[name].fillna("-1"))
-    frame[NUMBERS] = MinMaxScaler().fit_transform(frame[NUMBERS].fillna(0))
-    train_test_split(frame, test_size=0.2, random_state=0)
+    recipe(frame, IDS, NUMBERS)
     return time.perf_counter() - started
 
 

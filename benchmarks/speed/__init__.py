@@ -1,0 +1,1 @@
+"""The speed benchmark: every interface beside its peer."""

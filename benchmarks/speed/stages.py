@@ -1,0 +1,155 @@
+"""What surrounds training, at the default towers' sizes, against what a user of DeepCTR-Torch would write."""
+
+import pickle
+import time
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from benchmarks.common import run_job
+from benchmarks.criteo_like import IDS
+from benchmarks.prepare import recipe, recipe_seconds
+from benchmarks.speed import peer
+from benchmarks.speed.contest import Contest, Side, apart, seconds_of
+from benchmarks.speed.logs import criteo_log, criteo_overrides, criteo_run, prepared, prepared_rows, settings_of
+from benchmarks.speed.training import BATCH, CPU, STREAMED_ROWS, join_alone
+from pipeline import load_model
+from pipeline.data.encoder import Encoder
+from pipeline.data.shards import read_piece
+from pipeline.data.splits import HELD_OUT
+from pipeline.data.synthetic import LABEL, SHAPES, generate_chunk
+from pipeline.stages.combine import blend, read_combiner, tower_logits
+from pipeline.stages.evaluate import export, measure
+from pipeline.stages.run import Run
+from pipeline.storage import locate
+from pipeline.training.recipe import Recipe
+
+SMALL_ROWS, PREPARED_ROWS = 10_000, 2_000_000
+TOWERS = "afn", "dnn"
+STAGES = "Validation", "Checkpoint", "Combine", "Metrics", "Export with metrics", "`load_model`"
+# About as many as early stopping allows our towers on the small log.
+PEER_EPOCHS = 7
+
+
+def prepare(folder: Path) -> Iterator[Contest]:
+    for rows in (SMALL_ROWS, PREPARED_ROWS):
+        case, log = f"`afnplus prepare`, {rows:,} rows", criteo_log(folder, rows)
+        peers = {"pandas and `LabelEncoder`": apart(_recipe_cost, case, log)}
+        yield Contest(partial(_job_cost, case, "prepare", *criteo_overrides(log)), peers, "s")
+
+
+def stages(folder: Path) -> Iterator[Contest]:
+    for rows in (SMALL_ROWS, STREAMED_ROWS):
+        run = criteo_run(folder, rows, "fit", "train.epochs=1")
+        cases = [f"{stage}, log of {rows:,} rows" for stage in STAGES]
+        peers = {f"{peer.NAME} and scikit-learn": apart(_peer_costs, cases, run)}
+        yield Contest(apart(_our_costs, cases, run, as_worker=True), peers, "s")
+
+
+def startup(folder: Path) -> Iterator[Contest]:
+    case = f"`afnplus fit`, {SMALL_ROWS:,} rows, whole process"
+    script = partial(_whole_process, case, apart(_peer_fit, settings_of([]).towers))
+    ours = partial(_job_cost, case, "fit", f"data.synthetic.rows={SMALL_ROWS}")
+    yield Contest(ours, {f"A {peer.NAME} script": script}, "s")
+
+
+def _job_cost(case: str, job: str, *overrides: str) -> dict[str, float]:
+    with TemporaryDirectory() as folder:
+        return {case: run_job(job, f"run.dir={folder}", *overrides)}
+
+
+def _recipe_cost(case: str, log: Path) -> dict[str, float]:
+    return {case: recipe_seconds(log)}
+
+
+def _whole_process(case: str, side: Side) -> dict[str, float]:
+    started = time.perf_counter()
+    side()
+    return {case: time.perf_counter() - started}
+
+
+def _peer_fit(towers: Mapping[str, Mapping]) -> dict[str, float]:
+    """Encodes, and trains both towers. It neither validates nor saves them."""
+    frame, ids = generate_chunk("small", SMALL_ROWS, 0, 0).to_pandas(), list(SHAPES["small"].categorical)
+    train, _ = recipe(frame.astype(dict.fromkeys(ids, str)), ids, list(SHAPES["small"].numeric))
+    for name in TOWERS:
+        model = peer.build(name, towers[name], [frame[column].nunique() + 1 for column in ids])
+        peer.fit(model, [train[column].to_numpy() for column in ids], train[LABEL].to_numpy(), 128, PEER_EPOCHS)
+    return {}
+
+
+def _our_costs(cases: list[str], run: Run) -> dict[str, float]:
+    from pipeline.training.loop import TowerLoop
+
+    join_alone()
+    source, towers = partial(map, partial(read_piece, run.prepared.folder)), {name: run.tower(name) for name in TOWERS}
+    with TemporaryDirectory() as folder:
+        recipes = {name: Recipe.of(settings_of([]), name, prepared(run)) for name in TOWERS}
+        loops = [TowerLoop(recipes[name], source, locate(folder) / name, CPU) for name in TOWERS]
+        made_from = (run.model_manifest() or {})["made_from"]
+
+        def checkpoint() -> None:
+            for loop in loops:
+                loop.recovery.save_position(loop._start_of(1))
+
+        actions = [
+            lambda: [loop._validate(loop._stream(loop._scoring_pieces("valid"))) for loop in loops],
+            checkpoint,
+            lambda: blend(run, towers),
+            lambda: measure(run, towers, read_combiner(run)),
+            lambda: export(run, made_from),
+            lambda: load_model(str(run.model)),
+        ]
+        return dict(zip(cases, map(seconds_of, actions), strict=True))
+
+
+def _peer_costs(cases: list[str], run: Run) -> dict[str, float]:
+    """Its rows and logits are in memory already, where ours are read from the run folder."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss, roc_auc_score
+    from sklearn.preprocessing import LabelEncoder
+
+    sizes, valid, settings = prepared(run)["table_sizes"], prepared_rows(run, "valid"), settings_of([]).towers
+    models = [peer.build(name, settings[name], sizes) for name in TOWERS]
+    for model in models:
+        peer.fit(model, peer.inputs_of(valid[:64]), valid.label[:64], 64)
+    fields = Encoder.load(run.model / "encoders").fields[: len(IDS)]
+    encoders = [LabelEncoder().fit(np.char.mod("%08x", np.arange(len(one.counts))).astype(object)) for one in fields]
+    scored = []
+    for split in HELD_OUT:
+        blocks = list(tower_logits(run, {name: run.tower(name) for name in TOWERS}, split))
+        logits = np.concatenate([np.column_stack(list(block[0].values())) for block in blocks])
+        scored.append((logits, np.concatenate([block[1] for block in blocks])))
+    combiner = LogisticRegression().fit(*scored[0])
+
+    def metrics() -> None:
+        for logits, labels in scored:
+            for scores in (*(1 / (1 + np.exp(-logits.T))), combiner.predict_proba(logits)[:, 1]):
+                roc_auc_score(labels, scores), log_loss(labels, scores)
+
+    with TemporaryDirectory() as folder:
+        weights, pickled = Path(folder, "weights"), Path(folder, "encoders")
+
+        def save() -> None:
+            torch.save([model.state_dict() for model in models], weights)
+            pickled.write_bytes(pickle.dumps((encoders, combiner)))
+            metrics()
+
+        def load() -> None:
+            pickle.loads(pickled.read_bytes())
+            for name, state in zip(TOWERS, torch.load(weights), strict=True):
+                peer.build(name, settings[name], sizes).load_state_dict(state)
+
+        actions = [
+            lambda: [model.evaluate(peer.inputs_of(valid), valid.label, BATCH) for model in models],
+            lambda: torch.save([(one.state_dict(), one.optim.state_dict()) for one in models], Path(folder, "state")),
+            lambda: LogisticRegression().fit(*scored[0]),
+            metrics,
+            save,
+            load,
+        ]
+        return dict(zip(cases, map(seconds_of, actions), strict=True))
