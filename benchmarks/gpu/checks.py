@@ -52,9 +52,9 @@ def afn_findings(shape: Shape, passes: Passes, device: torch.device, dtype: torc
     yield Finding("the layer", _error(_results(ours.log_layer, [logs], dtype), expected), TOLERANCES[dtype])
 
     # Rounding switches some ReLUs, in any form of the tower. So the plain one's own error sets the bound.
-    expected = _results(exact, [embeddings.double(), values.double()])
-    own, plains = (_error(_results(tower, [embeddings, values], dtype), expected) for tower in (ours, plain))
-    yield Finding("the tower", own, max(3 * plains, 100 * TOLERANCES[torch.float32], TOLERANCES[dtype]))
+    expected = _pooled(_results(exact, [embeddings.double(), values.double()]))
+    own, plains = (_error(_pooled(_results(one, [embeddings, values], dtype)), expected) for one in (ours, plain))
+    yield Finding("the tower", own, max(2 * plains, 2e-2))
 
 
 def tower_findings(device: torch.device, low: torch.dtype) -> Iterator[Finding]:
@@ -106,6 +106,11 @@ def _results(module: nn.Module, inputs: Sequence[Tensor], dtype: torch.dtype = t
     upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(2)).to(output)
     wanted = [first, *(weights for weights in module.parameters() if weights.requires_grad)]
     return [output.detach(), *torch.autograd.grad(output, wanted, upstream)]
+
+
+def _pooled(results: Sequence[Tensor]) -> list[Tensor]:
+    """With the weights' gradients as one: some of them are little more than rounding noise."""
+    return [*results[:2], torch.cat([gradient.flatten() for gradient in results[2:]])]
 
 
 def _error(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> float:

@@ -35,13 +35,15 @@ def centre(orders: Tensor, logs: Tensor, dtype: torch.dtype) -> tuple[Tensor, Te
 
 
 def pull_back(orders: Tensor, logs: Tensor, centred: Tensor, d_centred: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradients of `orders` and `logs`. It may overwrite `centred` and `d_centred`.
+    """The gradients of `orders` and `logs`. It may overwrite `centred`.
 
     `terms` holds each neuron's slope and offset in BatchNorm's backward pass, and its mean.
     """
     slopes, offsets, means = terms.to(centred.dtype).repeat(1, logs.shape[1])
-    # exp's backward pass multiplies by the cross itself.
-    d_exponents = d_centred.addcmul_(centred, slopes).add_(offsets).mul_(centred.add_(means)).reshape(-1, len(orders))
+    # exp's backward pass multiplies by the cross itself. Added to a bf16 gradient before that, BatchNorm's small
+    # correction would be rounded away.
+    correction, whole = torch.addcmul(offsets, centred, slopes), centred.add_(means)
+    d_exponents = correction.mul_(whole).addcmul_(d_centred, whole).reshape(-1, len(orders))
     return product(logs.flatten(0, 1).T, d_exponents).T, product(d_exponents, orders).reshape(logs.shape)
 
 

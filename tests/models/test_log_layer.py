@@ -70,6 +70,13 @@ def test_bf16_stays_within_its_rounding(order_scale):
     assert 1e-4 < worst_relative_error(actual, output_and_gradients(plain, logs, upstream)) < 2e-2
 
 
+def test_bf16_keeps_the_small_correction_that_batchnorm_makes_in_a_large_batch():
+    plain, tiled = twins(3, 32, 16, 8)
+    logs, upstream = torch.randn(4096, 32, 3), torch.randn(4096, 8)
+    actual = output_and_gradients(AutocastForward(tiled), logs, upstream)
+    assert worst_relative_error(actual, output_and_gradients(plain, logs, upstream)) < 2e-2
+
+
 class AutocastForward(torch.nn.Module):
     def __init__(self, layer):
         super().__init__()
