@@ -13,8 +13,7 @@ from typing import Any
 import ray
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray._private.state import available_resources_per_node
-from ray.train import WorkerGroupError
-from ray.train.v2.api.config import RunConfig, ScalingConfig
+from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer, DatasetsCallback, PlacementGroupCleanerCallback
 from upath import UPath
 
@@ -45,7 +44,7 @@ class LeanTrainer(DataParallelTrainer):
         return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unneeded)]
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
-        arguments["scaling_policy"] = UnannouncedScaling(self.scaling_config)
+        arguments["scaling_policy"] = UnannouncedScaling(arguments["scaling_policy"].scaling_config)
         return super()._initialize_and_run_controller(**arguments)
 
 
@@ -147,7 +146,7 @@ def _fit(group: WorkerGroup, scaling: ScalingConfig, scratch: UPath) -> None:
         name=f"towers-{uuid.uuid4().hex[:8]}",
         storage_path=scratch.path,
         storage_filesystem=PyFileSystem(FSSpecHandler(scratch.fs)),
-        worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
+        worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},  # type: ignore[call-arg]
     )
     trainer = LeanTrainer(
         partial(run_worker, group), backend_config=WorkerBackend(), scaling_config=scaling, run_config=config
