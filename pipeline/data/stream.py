@@ -38,12 +38,12 @@ def stream_rows(prepared: UPath, ids_per_row: float, pieces: Sequence[Piece]) ->
     takes the interpreter from the training loop.
     """
     windows = _windows(pieces, WINDOW_CELLS / ids_per_row)
-    first = next(windows, ())
     with ThreadPoolExecutor(1) as pool:
+        # Ray Data takes seconds to start, which it does while these are consumed.
+        first = pool.map(partial(read_piece, prepared), next(windows, ()))
         reads = (pool.submit(_read_window, prepared, window) for window in windows)
         ahead = next(reads, None)
-        # Ray Data takes seconds to start, so the worker reads these itself meanwhile.
-        yield from (read_piece(prepared, piece) for piece in first)
+        yield from first
         while ahead:
             tables, ahead = ahead.result(), next(reads, None)
             yield from map(Rows.from_table, tables)

@@ -24,12 +24,15 @@ from pipeline.stages.queue import Queue, Training
 from pipeline.stages.run import Run
 from pipeline.stages.terminal import Terminal
 from pipeline.stages.tracking import write_events
-from pipeline.stages.worker import WORKER_ENVIRONMENT, UnannouncedScaling, WorkerBackend, WorkerGroup, run_worker
+from pipeline.stages.worker import UnannouncedScaling, WorkerBackend, WorkerGroup, run_worker
 from pipeline.storage import scratch_folder
+from pipeline.training.allocator import TUNABLES
 from pipeline.training.progress import Progress
 
 POLL_SECONDS = 0.5
 SETTLE_SECONDS = 5
+# Ray fills in the node's own value, which comes last and so wins.
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": TUNABLES + ":${GLIBC_TUNABLES}"}
 
 
 class LeanTrainer(DataParallelTrainer):

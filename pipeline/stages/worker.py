@@ -18,11 +18,7 @@ from upath import UPath
 from pipeline.data.stream import stream_rows
 from pipeline.errors import UserError
 from pipeline.stages.queue import Queue
-
-# By default glibc hands each step's large buffers back, and the next step faults them in again, which can take
-# longer than its arithmetic. Only the first arena can keep buffers above 64 MB.
-MALLOC = {"arena_max": 1, "mmap_threshold": 2**30, "trim_threshold": 2**34, "hugetlb": 1}
-WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{key}={value}" for key, value in MALLOC.items())}
+from pipeline.training.allocator import keep_freed_memory
 
 
 class _SharedDevices(Backend):
@@ -70,6 +66,7 @@ def run_worker(group: WorkerGroup) -> None:
     gc.enable()
     torch.set_num_threads(group.threads)
     torch.set_flush_denormal(True)
+    keep_freed_memory()
     device = torch.device("cpu")
     if group.gpus:
         from ray.train.torch import get_device
