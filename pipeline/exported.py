@@ -206,4 +206,4 @@ def _from_pandas(name: str, column: "pd.Series") -> pa.Array:
 def _as_text(value: object) -> object:
     if isinstance(value, list | tuple | set | np.ndarray):
         return [_as_text(item) for item in value]
-    return value if isinstance(value, bytes) else str(value)
+    return value if isinstance(value, bytes | bytearray | memoryview | str) else str(value)

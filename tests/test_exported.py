@@ -2,9 +2,11 @@ import json
 import shutil
 import subprocess
 import sys
+from enum import Enum
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -58,6 +60,27 @@ def test_a_few_rows_read_as_they_do_among_many_and_a_bad_cell_is_named(model):
         with pytest.raises(CellError, match=f"Column 'price' {message}") as raised:
             model.predict(rows[:3].drop_columns("price").append_column("price", [["1", "1", bad]]))
         assert raised.value.row == 2
+
+
+class Tagged(pa.ExtensionType):
+    def __init__(self):
+        super().__init__(pa.int64(), "tagged")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, *_):
+        return cls()
+
+
+def test_wrapped_ids_score_as_their_values(model):
+    rows, member = ROWS[:2].drop_columns("user"), Enum("User", {"FIRST": "1"}, type=str).FIRST
+    expected = model.predict(rows.append_column("user", [[1, 1]]))
+    assert (model.predict(rows.append_column("user", Tagged().wrap_array(pa.array([1, 1])))) == expected).all()
+    for cells in ([member, "1"], [member, 1], [bytearray(b"1"), 1]):
+        frame = rows.to_pandas().assign(user=pd.Series(cells, dtype=object))
+        assert (model.predict(frame) == expected).all()
 
 
 def test_extreme_missing_and_unseen_values_give_proper_probabilities(model):

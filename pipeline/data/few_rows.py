@@ -36,10 +36,11 @@ def read_together(table: pa.Table, names: Sequence[str], form: CellFormat) -> di
     """Those of the columns that gain from it."""
     if not 0 < len(table) <= FEW_ROWS:
         return {}
-    by_type: dict[pa.DataType, dict[str, pa.ChunkedArray]] = defaultdict(dict)
+    by_type: dict[str, dict[str, pa.ChunkedArray]] = defaultdict(dict)
     for name in (name for name in names if not form.has_items(name) and name not in form.padded):
         column = table[name]
-        by_type[column.type][name] = column
+        # An extension type need not be hashable.
+        by_type[str(column.type)][name] = column
     shares: dict[str, Cells] = {}
     for columns in by_type.values():
         # Read alone, the column at fault is named.
