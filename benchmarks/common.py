@@ -11,9 +11,13 @@ from pipeline.models.products import has_bf16
 
 
 def run_job(job: str, *overrides: str) -> float:
+    return run_module(f"jobs.{job}", *overrides)
+
+
+def run_module(module: str, *arguments: str) -> float:
     """The whole process's seconds."""
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", f"jobs.{job}", *overrides], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([sys.executable, "-m", module, *arguments], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - started
 
 

@@ -3,7 +3,6 @@
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
 from importlib import import_module
 from typing import NamedTuple
 
@@ -40,21 +39,21 @@ class Finding(NamedTuple):
 
 
 def afn_findings(shape: Shape, passes: Passes, device: torch.device, dtype: torch.dtype) -> Iterator[Finding]:
-    ours, plain = make_afn(shape).to(device), make_afn(shape, is_plain=True).to(device)
+    ours, exact = make_afn(shape).to(device), make_afn(shape, is_plain=True).to(device, torch.float64)
     use_passes(ours, passes)
-    for tower in (ours, plain):
+    for tower in (ours, exact):
+        # Rounding would switch some ReLUs, and that would drown every other error.
+        tower.mlp = nn.Sequential(*(nn.SiLU() if isinstance(layer, nn.ReLU) else layer for layer in tower.mlp))
         # Away from BatchNorm's start, at which a fault in its backward pass could hide.
         tower.log_layer.norm.weight.data.copy_(torch.linspace(0.5, 1.5, shape.neurons))
         tower.log_layer.norm.bias.data.copy_(torch.linspace(-1, 1, shape.neurons))
-    exact, (embeddings, values, _) = deepcopy(plain).double(), make_batch(shape, device)
+    embeddings, values, _ = make_batch(shape, device)
     logs = exact.normed_logs(embeddings.double(), values.double()).detach().float()
     expected = _results(exact.log_layer, [logs.double()])
     yield Finding("the layer", _error(_results(ours.log_layer, [logs], dtype), expected), TOLERANCES[dtype])
-
-    # Rounding switches some ReLUs, in any form of the tower. So the plain one's own error sets the bound.
     expected = _pooled(_results(exact, [embeddings.double(), values.double()]))
-    own, plains = (_error(_pooled(_results(one, [embeddings, values], dtype)), expected) for one in (ours, plain))
-    yield Finding("the tower", own, max(2 * plains, 2e-2))
+    error = _error(_pooled(_results(ours, [embeddings, values], dtype)), expected)
+    yield Finding("the tower", error, 2 * TOLERANCES[dtype])
 
 
 def tower_findings(device: torch.device, low: torch.dtype) -> Iterator[Finding]:

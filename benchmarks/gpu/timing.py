@@ -12,6 +12,7 @@ from pipeline.models.cross_passes import Passes
 from pipeline.models.tiled_log_layer import use_passes
 
 EAGER, STRONG, FLOOR = "Plain, eager, fp32", "Plain, compiled, bf16", "The bf16 products alone"
+GRAPHED = ", as a CUDA graph"
 STEPS, WARM_UP = 20, 3
 
 Step = Callable[[], None]
@@ -30,13 +31,14 @@ def table(shape: Shape, passes: Mapping[str, Passes], device: torch.device, roun
     for name, make in makers.items():
         steps[name], peaks[name] = _warmed(make, device)
         if device.type == "cuda" and name != EAGER:
-            steps[f"{name}, as a CUDA graph"] = _graphed(make())
+            steps[name + GRAPHED] = _graphed(make())
     rounds_seconds = [{name: _seconds(step, device) for name, step in steps.items()} for _ in range(rounds)]
     seconds = {name: median(one[name] for one in rounds_seconds) for name in steps}
     floor = min(value for name, value in seconds.items() if name.startswith(FLOOR))
     yield "| Step | ms | Against eager | Against compiled | Times the floor | Peak GB |\n" + "|---" * 6 + "|"
     for name, value in seconds.items():
-        figures = 1000 * value, seconds[EAGER] / value, seconds[STRONG] / value, value / floor
+        strong = seconds[STRONG + GRAPHED * name.endswith(GRAPHED)]
+        figures = 1000 * value, seconds[EAGER] / value, strong / value, value / floor
         peak = f"{peaks[name] / 1e9:.2f}" if peaks.get(name) else ""
         yield f"| {name} | {' | '.join(f'{figure:.2f}' for figure in figures)} | {peak} |"
 

@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.common import describe_machine
-from benchmarks.speed import scoring, stages, training
+from benchmarks.speed import feeding, scoring, stages, training
 from benchmarks.speed.contest import HEADER
 
 
 def main() -> None:
-    groups = [training.afn, training.shapes, training.towers, training.stream, scoring.predict, scoring.latency]
+    groups = [training.afn, training.shapes, training.towers, feeding.feeding, scoring.predict, scoring.latency]
     named: dict[str, Any] = {
         group.__name__: group for group in (*groups, stages.prepare, stages.stages, stages.startup)
     }

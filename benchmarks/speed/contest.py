@@ -15,7 +15,7 @@ from unittest.mock import patch
 import psutil
 
 from pipeline.settings.plan import GB
-from pipeline.stages.worker import WORKER_ENVIRONMENT
+from pipeline.training.allocator import TUNABLES, keep_freed_memory
 
 OURS = "afnplus"
 HEADER = "| Case | afnplus | Peer | The peer's | Ratio | By round | Peak GB, ours / peer's |\n" + "|---" * 7 + "|"
@@ -62,8 +62,8 @@ def apart(function: Callable[..., Mapping[str, float]], *arguments: Any, as_work
 
     def side() -> Mapping[str, float]:
         with (
-            patch.dict(os.environ, WORKER_ENVIRONMENT if as_worker else {}),
-            ProcessPoolExecutor(1, get_context("spawn")) as pool,
+            patch.dict(os.environ, {"GLIBC_TUNABLES": TUNABLES} if as_worker else {}),
+            ProcessPoolExecutor(1, get_context("spawn"), keep_freed_memory if as_worker else None) as pool,
         ):
             return pool.submit(function, *arguments).result()
 

@@ -1,27 +1,28 @@
 """What surrounds training, at the default towers' sizes, against what a user of DeepCTR-Torch would write."""
 
 import pickle
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pyarrow.parquet as pq
 import torch
 
-from benchmarks.common import run_job
+from benchmarks.common import run_job, run_module
 from benchmarks.criteo_like import IDS
-from benchmarks.prepare import recipe, recipe_seconds
+from benchmarks.prepare import recipe_seconds
 from benchmarks.speed import peer
-from benchmarks.speed.contest import Contest, Side, apart, seconds_of
+from benchmarks.speed.contest import Contest, apart, seconds_of
+from benchmarks.speed.feeding import STREAMED_ROWS
 from benchmarks.speed.logs import criteo_log, criteo_overrides, criteo_run, prepared, prepared_rows, settings_of
-from benchmarks.speed.training import BATCH, CPU, STREAMED_ROWS, join_alone
+from benchmarks.speed.training import BATCH, CPU, join_alone
 from pipeline import load_model
 from pipeline.data.encoder import Encoder
 from pipeline.data.shards import read_piece
 from pipeline.data.splits import HELD_OUT
-from pipeline.data.synthetic import LABEL, SHAPES, generate_chunk
+from pipeline.data.synthetic import LABEL, generate_chunk
 from pipeline.stages.combine import blend, read_combiner, tower_logits
 from pipeline.stages.evaluate import export, measure
 from pipeline.stages.run import Run
@@ -31,8 +32,6 @@ from pipeline.training.recipe import Recipe
 SMALL_ROWS, PREPARED_ROWS = 10_000, 2_000_000
 TOWERS = "afn", "dnn"
 STAGES = "Validation", "Checkpoint", "Combine", "Metrics", "Export with metrics", "`load_model`"
-# About as many as early stopping allows our towers on the small log.
-PEER_EPOCHS = 7
 
 
 def prepare(folder: Path) -> Iterator[Contest]:
@@ -52,9 +51,9 @@ def stages(folder: Path) -> Iterator[Contest]:
 
 def startup(folder: Path) -> Iterator[Contest]:
     case = f"`afnplus fit`, {SMALL_ROWS:,} rows, whole process"
-    script = partial(_whole_process, case, apart(_peer_fit, settings_of([]).towers))
-    ours = partial(_job_cost, case, "fit", f"data.synthetic.rows={SMALL_ROWS}")
-    yield Contest(ours, {f"A {peer.NAME} script": script}, "s")
+    pq.write_table(generate_chunk("small", SMALL_ROWS, 0, 0), log := folder / "small.parquet")
+    ours = partial(_job_cost, case, "fit", f"data.train={log}", f"data.label={LABEL}")
+    yield Contest(ours, {f"A {peer.NAME} script": partial(_script_cost, case, log)}, "s")
 
 
 def _job_cost(case: str, job: str, *overrides: str) -> dict[str, float]:
@@ -66,20 +65,8 @@ def _recipe_cost(case: str, log: Path) -> dict[str, float]:
     return {case: recipe_seconds(log)}
 
 
-def _whole_process(case: str, side: Side) -> dict[str, float]:
-    started = time.perf_counter()
-    side()
-    return {case: time.perf_counter() - started}
-
-
-def _peer_fit(towers: Mapping[str, Mapping]) -> dict[str, float]:
-    """Encodes, and trains both towers. It neither validates nor saves them."""
-    frame, ids = generate_chunk("small", SMALL_ROWS, 0, 0).to_pandas(), list(SHAPES["small"].categorical)
-    train, _ = recipe(frame.astype(dict.fromkeys(ids, str)), ids, list(SHAPES["small"].numeric))
-    for name in TOWERS:
-        model = peer.build(name, towers[name], [frame[column].nunique() + 1 for column in ids])
-        peer.fit(model, [train[column].to_numpy() for column in ids], train[LABEL].to_numpy(), 128, PEER_EPOCHS)
-    return {}
+def _script_cost(case: str, log: Path) -> dict[str, float]:
+    return {case: run_module("benchmarks.speed.peer_script", str(log))}
 
 
 def _our_costs(cases: list[str], run: Run) -> dict[str, float]:

@@ -2,12 +2,10 @@
 
 import logging
 import os
-import resource
-import time
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -21,27 +19,21 @@ from benchmarks.speed.logs import (
     HISTORY,
     criteo_run,
     id_run,
-    prepared,
-    prepared_rows,
     rows_for,
     settings_of,
     tower_overrides,
 )
 from benchmarks.steps import CRITEO, UNTUNED, make_afn, make_floor, make_step
 from pipeline.models.products import has_bf16
-from pipeline.models.tower import build_tower, field_values
 from pipeline.settings.plan import GB
 from pipeline.stages.run import Run
 from pipeline.storage import remove
 from pipeline.training.progress import Progress
-from pipeline.training.recipe import Recipe
 
 CPU = torch.device("cpu")
 BEST = "bf16" if has_bf16(CPU) else "fp32"
 BATCH = 4096
 TOWERS = ["afn", "dnn", "wide_deep", "deepfm", "dcn", "nfm", "ipnn", "opnn", "afm", "xdeepfm", "fibinet"]
-# Enough that all of the second epoch comes through Ray Data.
-STREAMED_ROWS = 600_000
 
 
 def afn(folder: Path) -> Iterator[Contest]:
@@ -71,27 +63,16 @@ def towers(folder: Path) -> Iterator[Contest]:
     yield _against_peer(criteo_run(folder, rows_for(12, BATCH)), cases, [f"train.batch_size={BATCH}"])
 
 
-def stream(folder: Path) -> Iterator[Contest]:
-    run, case = criteo_run(folder, STREAMED_ROWS), "`dnn` through Ray Data and TorchRec"
-    recipe = Recipe.of(settings_of([]), "dnn", prepared(run))
-    peers = {
-        "Batches in memory, TorchRec's tables": apart(_engine_cost, case, run, recipe, as_worker=True),
-        "Batches in memory, a sparse `nn.Embedding`": apart(_plain_cost, case, run, recipe, as_worker=True),
-    }
-    # With a third epoch, the second also pays for reading ahead.
-    yield Contest(partial(_our_costs, run, {case: "dnn"}, ["towers=[dnn]", "train.epochs=3"]), peers)
-
-
 def _against_peer(run: Run, cases: Mapping[str, str], overrides: Sequence[str]) -> Contest:
     names = list(cases.values())
     own = [one for one in overrides if not one.startswith("towers.") or one.split(".")[1] in names]
     settings = settings_of(given := [f"towers={names}", "train.epochs=2", *own])
     theirs = {case: (name, settings.towers[name]) for case, name in cases.items()}
     peers = {peer.NAME: apart(peer.training_costs, run, theirs, settings.train.batch_size)}
-    return Contest(partial(_our_costs, run, cases, given), peers)
+    return Contest(partial(our_costs, run, cases, given), peers)
 
 
-def _our_costs(run: Run, cases: Mapping[str, str], overrides: Sequence[str]) -> dict[str, float]:
+def our_costs(run: Run, cases: Mapping[str, str], overrides: Sequence[str]) -> dict[str, float]:
     remove(run.folder / "towers")
     run_job("train", f"run.dir={run.folder}", "cluster.side_by_side=false", *overrides)
     return {case: 1 / Progress.read(run.tower(name).folder).finished[1].rows_per_second for case, name in cases.items()}
@@ -113,7 +94,8 @@ def _step_memory(is_plain: bool) -> dict[str, float]:
     before = psutil.Process().memory_info().rss
     step()
     step()
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Unlike getrusage's peak, this one does not start at the parent's.
+    peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     return {f"AFN step's memory, Criteo shape, {BEST}": (peak - before) / GB}
 
 
@@ -124,37 +106,3 @@ def join_alone() -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_flush_denormal(True)
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-
-
-def _engine_cost(case: str, run: Run, recipe: Recipe) -> dict[str, float]:
-    from pipeline.training.engine import Engine
-
-    join_alone()
-    engine, rows = Engine(recipe, CPU), prepared_rows(run)
-    batches = [rows[start : start + BATCH] for start in range(0, len(rows) - BATCH, BATCH)]
-    list(engine.train(batches[:5], BATCH))
-    started = time.perf_counter()
-    list(engine.train(batches, BATCH))
-    return {case: (time.perf_counter() - started) / (len(batches) * BATCH)}
-
-
-def _plain_cost(case: str, run: Run, recipe: Recipe) -> dict[str, float]:
-    """All fields in one table with sparse Adagrad, and neither L2 nor averaging."""
-    rows, tower, sizes = prepared_rows(run), build_tower(recipe.tower, recipe.columns), torch.tensor(recipe.table_sizes)
-    table = torch.nn.Embedding(sum(recipe.table_sizes), tower.embedding_dim, sparse=True)
-    optimizers = torch.optim.Adam(tower.parameters(), fused=True), torch.optim.Adagrad(table.parameters())
-    ids, values = torch.tensor(rows.ids) + sizes.cumsum(0) - sizes, field_values(torch.tensor(rows.values), len(sizes))
-    batches = zip(*(part.split(BATCH) for part in (ids, values, torch.tensor(rows.label).float())), strict=True)
-    torch.sparse.check_sparse_tensor_invariants.disable()
-
-    def steps() -> None:
-        for ids, values, labels in islice(batches, 40):
-            with torch.autocast("cpu", torch.bfloat16, enabled=BEST == "bf16"):
-                logits = tower(table(ids), values)
-            torch.nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()
-            for optimizer in optimizers:
-                optimizer.step()
-                optimizer.zero_grad()
-
-    # Forty to warm up, and forty to time.
-    return {case: seconds_of(steps, 1e-9) / (40 * BATCH)}
