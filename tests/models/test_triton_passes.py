@@ -45,7 +45,8 @@ def test_the_kernels_compile_for_an_h100(kernel, low, tmp_path, monkeypatch):
     types = dict.fromkeys(in_low, f"*{low}") | dict.fromkeys(constants, "constexpr") | {"positions": "i32"}
     source = ASTSource(kernel, {name: types.get(name, "*fp32") for name in kernel.arg_names}, constants)
     compiled = triton.compile(source, GPUTarget("cuda", 90, 32), triton_passes.LAUNCH)
-    assert "mma" in compiled.asm["ptx"]
+    # Only the float32 backward pass does without tensor cores.
+    assert ("mma" in compiled.asm["ptx"]) == (low == "bf16" or not is_backward)
     assert compiled.metadata.shared <= SHARED_BYTES
 
 
