@@ -1,5 +1,6 @@
 """What the pipeline adds to a tower: Ray Data, collating and TorchRec."""
 
+import logging
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -79,6 +80,7 @@ def _timed(steps: Iterator[object]) -> float:
 
 
 def _feed_cost(case: str, run: Run, recipe: Recipe) -> dict[str, float]:
+    logging.disable(logging.WARNING)
     with embedded_ray():
         from pipeline.data.stream import stream_rows
         from pipeline.training.batches import RowStream, collate

@@ -22,4 +22,6 @@ if __name__ == "__main__":
     columns += [inputs.DenseFeat(name) for name in numbers]
     for model in (models.AFN([], columns, 24, (256, 64)), models.WDL([], columns, dnn_use_bn=True)):
         model.compile("adam", "binary_crossentropy")
-        model.fit({name: train[name].to_numpy() for name in train}, train["click"].to_numpy(), 128, EPOCHS, verbose=0)
+        model.fit(
+            {name: train[name].to_numpy() for name in train}, train["click"].to_numpy(copy=True), 128, EPOCHS, verbose=0
+        )
