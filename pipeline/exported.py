@@ -166,8 +166,7 @@ class Model:
     def _load_tower(self, folder: UPath, settings: Mapping[str, Any]) -> tuple[Tower, Tensor, dict[int, Tensor]]:
         """With its embeddings, stacked, and the whole tables of its itemised fields."""
         tower = read_tower(folder, settings, self.encoder.field_columns)
-        # Tiles as for a larger batch are small enough for the allocator to reuse.
-        fold(tower, 4 * self._batch_rows, torch.bfloat16 if self._uses_bf16 else torch.float32)
+        fold(tower, torch.bfloat16 if self._uses_bf16 else torch.float32)
         stacked, whole = torch.empty(self._offsets[-1], tower.embedding_dim), {}
         for field, rows in enumerate(stacked.split(np.diff(self._offsets).tolist())):
             rows.copy_((table := read_table(folder, field))[:, : tower.embedding_dim])

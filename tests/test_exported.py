@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -35,6 +36,11 @@ def test_pandas_scores_as_arrow_does_in_row_order(model):
 def test_a_score_does_not_depend_on_its_batch(model):
     assert model.predict(ROWS.slice(4500, 1)) == pytest.approx(model.predict(ROWS)[4500], abs=1e-6)
     assert model.predict(ROWS.slice(0, 0)).shape == (0,)
+
+
+def test_a_model_that_has_scored_can_be_sent_to_another_process(model):
+    expected = model.predict(ROWS)
+    assert (pickle.loads(pickle.dumps(model)).predict(ROWS) == expected).all()
 
 
 def test_bf16_scores_are_close_and_need_the_instructions(fitted, model, monkeypatch):

@@ -1,59 +1,78 @@
-"""The passes over one tile of the logarithmic layer's crosses, in torch. `triton_passes` fuses the same ones.
+"""The passes over the logarithmic layer's crosses, in torch. `triton_passes` fuses the same ones.
 
-logs are [rows, dim, fields], orders [tile, fields] and crosses [rows, dim * tile].
+logs are [rows, dim, fields] and orders [neurons, fields]. A cross is held as its excess over 1, in
+[rows, dim * neurons]. BatchNorm has centred the logs, so 1 is each neuron's geometric mean, and the excess keeps
+a nearly constant neuron's variance, and its signal in bf16.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pipeline.models.log_layer import MAX_EXPONENT
-from pipeline.models.products import product
+from pipeline.models.products import Factor, product
 
 # exp2 takes half the time of exp.
 LOG2_E = math.log2(math.e)
+# On a CPU, elementwise work wants a tile that stays in the cores' own caches, and a product one that fits the
+# shared cache. A GPU wants few, large launches.
+SMALL_TILE_BYTES = {"cpu": 3 * 2**20, "cuda": 2**30}
+LARGE_TILE_BYTES = {"cpu": 2**24, "cuda": 2**30}
 
 
-def crosses(orders: Tensor, logs: Tensor) -> Tensor:
-    """In full precision: exp would magnify an exponent's rounding error."""
-    exponents = product(logs.flatten(0, 1), orders.T * LOG2_E).reshape(len(logs), logs.shape[1] * len(orders))
-    return exponents.clamp_(-MAX_EXPONENT * LOG2_E, MAX_EXPONENT * LOG2_E).exp2_()
+def tiles(limits: dict[str, int], row_bytes: int, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """The same rows of each tensor, in parts of nearly equal size."""
+    rows = len(tensors[0])
+    count = min(math.ceil(rows * row_bytes / limits[tensors[0].device.type]), rows)
+    return zip(*(tensor.tensor_split(count) for tensor in tensors), strict=True) if count > 1 else iter([tensors])
 
 
-def centre(orders: Tensor, logs: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """The crosses less their neuron's mean, in `dtype`; and each neuron's mean and variance.
-
-    Centring first keeps a nearly constant neuron's variance, and its signal in bf16.
-    """
-    centred, dim = crosses(orders, logs), logs.shape[1]
-    mean = _neuron_means(centred, dim)
-    centred -= mean.repeat(dim)
-    return centred.to(dtype), mean, _neuron_means(centred.square(), dim)
+def exponent_factor(orders: Tensor) -> Factor:
+    return Factor(orders.T * LOG2_E)
 
 
-def pull_back(orders: Tensor, logs: Tensor, centred: Tensor, d_centred: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradients of `orders` and `logs`. It may overwrite `centred`.
+def find_excess(orders: Factor, logs: Tensor, dtype: torch.dtype, sums: Tensor | None = None) -> Tensor:
+    """Adds each neuron's sum and sum of squares to `sums`. exp would magnify bf16's rounding, so that comes last."""
+    (rows, dim, fields), neurons = logs.shape, orders.matrix.shape[1]
+    excess = logs.new_empty(rows * dim, neurons, dtype=dtype)
+    by_position = logs.contiguous().view(rows * dim, fields)
+    for some_logs, stored in tiles(SMALL_TILE_BYTES, neurons * logs.itemsize, by_position, excess):
+        exact = orders.bounded_product(some_logs, MAX_EXPONENT * LOG2_E).exp2_().sub_(1)
+        stored.copy_(exact)
+        if sums is not None:
+            sums += torch.stack([exact.sum(0), exact.mul_(exact).sum(0)])
+    return excess.view(rows, dim * neurons)
 
-    `terms` holds each neuron's slope and offset in BatchNorm's backward pass, and its mean.
-    """
-    slopes, offsets, means = terms.to(centred.dtype).repeat(1, logs.shape[1])
-    # exp's backward pass multiplies by the cross itself. Added to a bf16 gradient before that, BatchNorm's small
-    # correction would be rounded away.
-    correction, whole = torch.addcmul(offsets, centred, slopes), centred.add_(means)
-    d_exponents = correction.mul_(whole).addcmul_(d_centred, whole).reshape(-1, len(orders))
-    return product(logs.flatten(0, 1).T, d_exponents).T, product(d_exponents, orders).reshape(logs.shape)
+
+def push_forward(orders: Tensor, logs: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The excess in `dtype`; and [2, neurons], its sums and sums of squares."""
+    sums = orders.new_zeros(2, len(orders))
+    return find_excess(exponent_factor(orders), logs, dtype, sums), sums
 
 
-def _neuron_means(crosses: Tensor, dim: int) -> Tensor:
-    return crosses.mean(0).view(dim, -1).mean(0)
+def pull_back(
+    orders: Tensor, logs: Tensor, excess: Tensor, d_outputs: Tensor, folded: Tensor, terms: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The gradients of `orders` and `logs`. `terms` is each neuron's slope and offset in BatchNorm's backward pass."""
+    slopes, offsets = terms.to(excess.dtype).repeat(1, logs.shape[1])
+    by_folded, by_orders = Factor(folded.T), Factor(orders.to(excess.dtype))
+    d_orders, d_logs = orders.new_zeros(orders.T.shape), logs.new_empty(logs.shape)
+    row_bytes, low_logs = excess.shape[1] * excess.itemsize, logs.to(excess.dtype)
+    for some, d_some, some_logs, d_some_logs in tiles(LARGE_TILE_BYTES, row_bytes, excess, d_outputs, low_logs, d_logs):
+        # BatchNorm's small correction joins inside the product. Added to a rounded gradient, it would be lost.
+        d_crosses = by_folded.product_with_line(d_some, some, slopes, offsets)
+        d_exponents = d_crosses.addcmul_(d_crosses, some).view(-1, len(orders))
+        d_orders += product(some_logs.flatten(0, 1).T, d_exponents)
+        d_some_logs.flatten(0, 1).copy_(by_orders.product(d_exponents))
+    return d_orders.T, d_logs
 
 
 class Passes(NamedTuple):
-    centre: Callable[[Tensor, Tensor, torch.dtype], tuple[Tensor, Tensor, Tensor]]
-    pull_back: Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+    push_forward: Callable[[Tensor, Tensor, torch.dtype], tuple[Tensor, Tensor]]
+    pull_back: Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-TORCH_PASSES = Passes(centre, pull_back)
+TORCH_PASSES = Passes(push_forward, pull_back)

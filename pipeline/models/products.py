@@ -1,5 +1,7 @@
 """Matrix products, in the precision and by the library that suit the hardware."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,9 @@ from pipeline.errors import UserError
 
 # MKL, torch's default, leaves AVX-512 unused on AMD processors; oneDNN uses it on any.
 PREFER_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+# Of a smaller product, calling oneDNN takes longer than the arithmetic, and each new shape is compiled first.
+LEAST_ONEDNN_MULTIPLICATIONS = 2**21
+PACKED_FOR_ROWS = 512
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -33,9 +38,48 @@ def product_dtype(operand: Tensor) -> torch.dtype:
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right, outside autograd."""
-    if not (PREFER_ONEDNN and left.is_cpu and left.dtype == torch.float32 and left.numel()):
+    # torch hands bf16 to oneDNN by itself.
+    if left.dtype != torch.float32 or not _suits_onednn(left, right):
         return left @ right
     if not left.is_contiguous() and min(left.shape) > right.shape[1]:
         # This entry point copies a left operand that is not contiguous, so let that not be the largest matrix.
         return product(right.T, left.T).T
     return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+
+
+class Factor:
+    """The right operand of many products, outside autograd. oneDNN lays it out for its kernels only once."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrix = matrix
+
+    def product(self, left: Tensor) -> Tensor:
+        if _suits_onednn(left, self.matrix):
+            return torch.ops.mkldnn._linear_pointwise(left, self._packed, None, "none", [], "")
+        return left @ self.matrix
+
+    def bounded_product(self, left: Tensor, bound: float) -> Tensor:
+        if _suits_onednn(left, self.matrix):
+            return torch.ops.mkldnn._linear_pointwise(left, self._packed, None, "hardtanh", [-bound, bound], "")
+        return (left @ self.matrix).clamp_(-bound, bound)
+
+    def product_with_line(self, left: Tensor, inputs: Tensor, slopes: Tensor, offsets: Tensor) -> Tensor:
+        """left @ matrix + slopes * inputs + offsets. The product is not rounded before the sum."""
+        if _suits_onednn(left, self.matrix):
+            return torch.ops.mkldnn._linear_pointwise.binary(left, inputs * slopes, self._packed, offsets, "add")
+        return torch.addcmul(offsets, inputs, slopes).addmm_(left, self.matrix)
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.matrix.T, PACKED_FOR_ROWS)
+
+    def __reduce__(self) -> tuple[type, tuple[Tensor]]:
+        # oneDNN's layout cannot be pickled.
+        return Factor, (self.matrix,)
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    is_large = left.numel() * right.shape[1] >= LEAST_ONEDNN_MULTIPLICATIONS
+    if not (PREFER_ONEDNN and is_large and left.is_cpu):
+        return False
+    return left.dtype == torch.float32 or (left.dtype == torch.bfloat16 and has_bf16(left.device))

@@ -1,8 +1,7 @@
-"""The logarithmic layer as training and scoring run it: a few neurons at a time.
+"""The logarithmic layer as training and scoring run it: in tiles that stay in cache, with BatchNorm folded away.
 
-BatchNorm has one channel per neuron, so a tile of neurons yields its own exact statistics while it
-is still in cache. The normalisation is folded into the following weight, and the two sums that its
-backward pass needs come out of that weight's gradient. Only the centred crosses are ever stored.
+The normalisation is folded into the following weight, and the two sums that its backward pass needs come out of
+that weight's gradient. The crosses are stored once, and their gradient never whole.
 """
 
 from typing import Any
@@ -11,12 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from pipeline.models.cross_passes import TORCH_PASSES, Passes, crosses
+from pipeline.models.cross_passes import LARGE_TILE_BYTES, TORCH_PASSES, Passes, exponent_factor, find_excess, tiles
 from pipeline.models.log_layer import LogLayer
-from pipeline.models.products import product, product_dtype
-
-# Crosses per tile: on a CPU, what a last-level cache holds; a GPU wants few, large launches.
-TILE_ELEMENTS = {"cpu": 2**22, "cuda": 2**28}
+from pipeline.models.products import Factor, product, product_dtype
 
 
 class TiledLogLayer(LogLayer):
@@ -26,9 +22,7 @@ class TiledLogLayer(LogLayer):
         norm, asked = self.norm, product_dtype(logs)
         with torch.autocast(logs.device.type, enabled=False):
             if not norm.training:
-                return (
-                    super().forward(logs) if torch.is_grad_enabled() else FoldedLogLayer(self, len(logs), asked)(logs)
-                )
+                return super().forward(logs) if torch.is_grad_enabled() else FoldedLogLayer(self, asked)(logs)
             outputs, mean, variance = _TrainingPass.apply(
                 logs, self.orders, norm.weight, norm.bias, self.weight, norm.eps, _dtype(self, asked), self.passes
             )
@@ -49,23 +43,22 @@ def use_passes(tower: nn.Module, passes: Passes) -> None:
 
 
 class FoldedLogLayer(nn.Module):
-    """Scores as the layer does now, in tiles that suit batches of `rows`."""
+    """Scores as the layer does now."""
 
-    def __init__(self, layer: LogLayer, rows: int, dtype: torch.dtype) -> None:
+    def __init__(self, layer: LogLayer, dtype: torch.dtype) -> None:
         super().__init__()
         norm: Any = layer.norm
-        weight, scale = layer.weight, norm.weight * (norm.running_var + norm.eps).rsqrt()
-        self.bias, dim, dtype = norm.bias @ weight.sum(1), weight.shape[1], _dtype(layer, dtype)
-        self.tiles = [
-            (layer.orders[tile], norm.running_mean[tile].repeat(dim), _fold(weight[tile], scale[tile], dtype))
-            for tile in _tiles(rows, weight)
-        ]
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        self.orders = exponent_factor(layer.orders)
+        self.folded = Factor(_fold(layer.weight, scale, _dtype(layer, dtype)))
+        self.bias = (norm.bias - scale * (norm.running_mean - 1)) @ layer.weight.sum(1)
 
+    @torch.no_grad()
     def forward(self, logs: Tensor) -> Tensor:
-        outputs = self.bias.repeat(len(logs), 1)
+        outputs, matrix = logs.new_empty(len(logs), len(self.bias)), self.folded.matrix
         with torch.autocast(logs.device.type, enabled=False):
-            for orders, means, folded in self.tiles:
-                outputs += product(crosses(orders, logs).sub_(means).to(folded.dtype), folded)
+            for some_logs, some in tiles(LARGE_TILE_BYTES, len(matrix) * matrix.itemsize, logs, outputs):
+                torch.add(self.folded.product(find_excess(self.orders, some_logs, matrix.dtype)), self.bias, out=some)
         return outputs
 
 
@@ -74,16 +67,10 @@ def _dtype(layer: LogLayer, asked: torch.dtype) -> torch.dtype:
     return asked if layer.weight.shape[2] > 1 else layer.weight.dtype
 
 
-def _tiles(rows: int, weight: Tensor) -> list[slice]:
-    neurons, dim, _ = weight.shape
-    size = max(TILE_ELEMENTS[weight.device.type] // max(rows * dim, 1) // 16, 1) * 16
-    return [slice(start, start + size) for start in range(0, neurons, size)]
-
-
 def _fold(weight: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
-    """[dim * tile, outputs]: the weight with BatchNorm's scale in it."""
-    tile, dim, outputs = weight.shape
-    folded = weight.new_empty(dim, tile, outputs, dtype=dtype)
+    """[dim * neurons, outputs]: the weight with BatchNorm's scale in it."""
+    neurons, dim, outputs = weight.shape
+    folded = weight.new_empty(dim, neurons, outputs, dtype=dtype)
     return torch.mul(weight.transpose(0, 1), scale[:, None], out=folded).flatten(0, 1)
 
 
@@ -93,42 +80,30 @@ class _TrainingPass(torch.autograd.Function):
         ctx: Any, logs: Tensor, orders: Tensor, gain: Tensor, shift: Tensor, weight: Tensor,
         eps: float, dtype: torch.dtype, passes: Passes,
     ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
-        rows, ctx.passes = len(logs), passes
-        mean, variance = torch.empty_like(gain), torch.empty_like(gain)
-        weight_sums = weight.sum(1)
-        outputs = (shift @ weight_sums).repeat(rows, 1)
-        kept = []
-        for tile in _tiles(rows, weight):
-            centred, mean[tile], variance[tile] = passes.centre(orders[tile], logs, dtype)
-            folded = _fold(weight[tile], gain[tile] * (variance[tile] + eps).rsqrt(), dtype)
-            outputs += product(centred, folded)
-            kept += [centred, folded]
+        excess, sums = passes.push_forward(orders, logs, dtype)
+        mean, mean_square = sums / (logs.shape[0] * logs.shape[1])
+        variance = (mean_square - mean.square()).clamp_(min=0)
         inverse_std = (variance + eps).rsqrt()
-        ctx.save_for_backward(logs, orders, gain, shift, weight, weight_sums, mean, inverse_std, *kept)
-        ctx.mark_non_differentiable(mean, variance)
-        return outputs, mean, variance
+        scale = gain * inverse_std
+        folded, bias, weight_sums = _fold(weight, scale, dtype), shift - scale * mean, weight.sum(1)
+        ctx.save_for_backward(logs, orders, weight, weight_sums, excess, folded, mean, inverse_std, scale, bias)
+        ctx.passes, whole_mean = passes, mean + 1
+        ctx.mark_non_differentiable(whole_mean, variance)
+        return product(excess, folded) + bias @ weight_sums, whole_mean, variance
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        logs, orders, gain, shift, weight, weight_sums, mean, inverse_std, *kept = ctx.saved_tensors
+        logs, orders, weight, weight_sums, excess, folded, mean, inverse_std, scale, bias = ctx.saved_tensors
         rows, dim, _ = logs.shape
-        dtype = kept[0].dtype
-        d_outputs, d_total = gradients[0].to(dtype).contiguous(), gradients[0].sum(0)
-        low_logs, low_orders = logs.to(dtype), orders.to(dtype)
-        d_logs, d_orders = None, torch.empty_like(orders)
-        d_gain, d_shift, d_weight = torch.empty_like(gain), weight_sums @ d_total, torch.empty_like(weight)
-        scale = gain * inverse_std
-        offset = -scale * d_shift / (dim * rows)
-        for tile, centred, folded in zip(_tiles(rows, weight), kept[::2], kept[1::2], strict=True):
-            d_folded = product(centred.T, d_outputs).to(weight.dtype).unflatten(0, (dim, -1)).transpose(0, 1)
-            d_gain[tile] = (d_folded * weight[tile]).sum((1, 2)) * inverse_std[tile]
-            from_shift = shift[tile, None, None] * d_total
-            torch.addcmul(from_shift, d_folded, scale[tile, None, None], out=d_weight[tile])
+        d_outputs, d_total = gradients[0].to(excess.dtype).contiguous(), gradients[0].sum(0)
+        d_weight = torch.empty_like(weight)
+        d_weight.transpose(0, 1).copy_(product(excess.T, d_outputs).unflatten(0, (dim, -1)))
+        d_shift = weight_sums @ d_total
+        d_gain = (torch.einsum("nko,nko->n", d_weight, weight) - mean * d_shift) * inverse_std
+        d_weight.mul_(scale[:, None, None]).add_(bias[:, None, None] * d_total)
 
-            slope = -scale[tile] * inverse_std[tile] * d_gain[tile] / (dim * rows)
-            terms = torch.stack([slope, offset[tile], mean[tile]])
-            d_centred = product(d_outputs, folded.T)
-            d_orders[tile], from_tile = ctx.passes.pull_back(low_orders[tile], low_logs, centred, d_centred, terms)
-            d_logs = from_tile.to(logs.dtype) if d_logs is None else d_logs.add_(from_tile)
+        slope = -scale * inverse_std * d_gain / (dim * rows)
+        terms = torch.stack([slope, -scale * d_shift / (dim * rows) - slope * mean])
+        d_orders, d_logs = ctx.passes.pull_back(orders, logs, excess, d_outputs, folded, terms)
         return d_logs, d_orders, d_gain, d_shift, d_weight, None, None, None

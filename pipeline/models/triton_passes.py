@@ -1,4 +1,4 @@
-"""`cross_passes` as two Triton kernels. Between them, only the centred crosses ever reach the GPU's memory.
+"""`cross_passes` as two Triton kernels. Between them, only the crosses' excess over 1 reaches the GPU's memory.
 
 A position is one of a row's `dim` values. The kernels see logs as [fields, positions] and crosses as
 [positions, neurons]. Sums over positions leave one partial result for each block, so no atomics make runs differ.
@@ -19,11 +19,10 @@ LAUNCH = {"num_warps": 8, "num_stages": 2}
 
 
 @triton.jit
-def centre_kernel(
-    orders: tl.tensor, logs: tl.tensor, means: tl.tensor, centred: tl.tensor, sums: tl.tensor, positions: tl.tensor,
-    neurons: tl.constexpr, fields: tl.constexpr, knows_means: tl.constexpr,
+def push_forward_kernel(
+    orders: tl.tensor, logs: tl.tensor, excess: tl.tensor, sums: tl.tensor, positions: tl.tensor,
+    neurons: tl.constexpr, fields: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Sums the crosses or, once their means are known, stores them centred and sums their squares."""
     block = tl.program_id(0).to(tl.int64)
     position = block * POSITIONS + tl.arange(0, POSITIONS)[:, None]
     neuron = tl.program_id(1) * NEURONS + tl.arange(0, NEURONS)[None, :]
@@ -35,18 +34,16 @@ def centre_kernel(
         right = tl.load(orders + neuron * fields + down, (down < fields) & (neuron < neurons), 0.0)
         # Three tensor-core products that together have about float32's precision.
         exponents = tl.dot(left, right, exponents, input_precision="tf32x3")
-    crosses = tl.exp(tl.clamp(exponents, -BOUND, BOUND, tl.PropagateNan.ALL))
-    if knows_means:
-        crosses -= tl.load(means + neuron, neuron < neurons, 0.0)
-        tl.store(centred + position * neurons + neuron, crosses, (position < positions) & (neuron < neurons))
-        crosses *= crosses
-    total = tl.sum(tl.where(position < positions, crosses, 0.0), 0, keep_dims=True)
-    tl.store(sums + block * neurons + neuron, total, neuron < neurons)
+    exact = tl.where(position < positions, tl.exp(tl.clamp(exponents, -BOUND, BOUND, tl.PropagateNan.ALL)) - 1, 0.0)
+    tl.store(excess + position * neurons + neuron, exact, (position < positions) & (neuron < neurons))
+    in_sums = sums + 2 * block * neurons + neuron
+    tl.store(in_sums, tl.sum(exact, 0, keep_dims=True), neuron < neurons)
+    tl.store(in_sums + neurons, tl.sum(exact * exact, 0, keep_dims=True), neuron < neurons)
 
 
 @triton.jit
 def pull_back_kernel(
-    orders: tl.tensor, logs: tl.tensor, centred: tl.tensor, d_centred: tl.tensor, terms: tl.tensor,
+    orders: tl.tensor, logs: tl.tensor, excess: tl.tensor, d_crosses: tl.tensor, terms: tl.tensor,
     d_orders: tl.tensor, d_logs: tl.tensor, positions: tl.tensor, neurons: tl.constexpr, fields: tl.constexpr,
 ) -> None:  # fmt: skip
     """The exponents' gradient stays in registers, and goes into both products from there."""
@@ -64,11 +61,10 @@ def pull_back_kernel(
         neuron, has_neuron = tile[None, :], tile[None, :] < neurons
         slope = tl.load(terms + neuron, has_neuron, 0.0)
         offset = tl.load(terms + neurons + neuron, has_neuron, 0.0)
-        mean = tl.load(terms + 2 * neurons + neuron, has_neuron, 0.0)
         in_crosses, has_cross = position * neurons + neuron, (position < positions) & has_neuron
-        cross = tl.load(centred + in_crosses, has_cross, 0.0).to(tl.float32)
-        d_cross = tl.load(d_centred + in_crosses, has_cross, 0.0).to(tl.float32)
-        d_exponents = ((d_cross + slope * cross + offset) * (cross + mean)).to(block_logs.dtype)
+        over_one = tl.load(excess + in_crosses, has_cross, 0.0).to(tl.float32)
+        d_cross = tl.load(d_crosses + in_crosses, has_cross, 0.0).to(tl.float32)
+        d_exponents = ((d_cross + slope * over_one + offset) * (over_one + 1)).to(block_logs.dtype)
 
         has_order = (tile[:, None] < neurons) & (across < fields)
         tile_orders = tl.load(orders + tile[:, None] * fields + across, has_order, 0.0)
@@ -78,26 +74,23 @@ def pull_back_kernel(
     tl.store(d_logs + in_logs, total, has_log)
 
 
-def centre(orders: Tensor, logs: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+def push_forward(orders: Tensor, logs: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     (neurons, fields), (by_field, positions, blocks) = orders.shape, _by_field(logs)
-    centred = logs.new_empty(len(logs), logs.shape[1] * neurons, dtype=dtype)
-    sums, statistics = logs.new_empty(blocks, neurons), logs.new_empty(2, neurons)
-    # Computing the crosses twice costs less than storing them in full precision.
-    for knows_means, statistic in enumerate(statistics):
-        centre_kernel[blocks, triton.cdiv(neurons, NEURONS.value)](
-            orders.contiguous(), by_field, statistics, centred, sums, positions, neurons, fields, knows_means,
-            **LAUNCH,
-        )  # fmt: skip
-        torch.div(sums.sum(0), positions, out=statistic)
-    return centred, statistics[0], statistics[1]
+    excess, sums = logs.new_empty(len(logs), logs.shape[1] * neurons, dtype=dtype), logs.new_empty(blocks, 2, neurons)
+    push_forward_kernel[blocks, triton.cdiv(neurons, NEURONS.value)](
+        orders.contiguous(), by_field, excess, sums, positions, neurons, fields, **LAUNCH
+    )
+    return excess, sums.sum(0)
 
 
-def pull_back(orders: Tensor, logs: Tensor, centred: Tensor, d_centred: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
-    (neurons, fields), (by_field, positions, blocks) = orders.shape, _by_field(logs)
+def pull_back(
+    orders: Tensor, logs: Tensor, excess: Tensor, d_outputs: Tensor, folded: Tensor, terms: Tensor
+) -> tuple[Tensor, Tensor]:
+    (neurons, fields), (by_field, positions, blocks) = orders.shape, _by_field(logs.to(excess.dtype))
     d_orders, d_logs = terms.new_empty(blocks, fields, neurons), terms.new_empty(by_field.shape)
     pull_back_kernel[blocks, triton.cdiv(fields, BACKWARD_FIELDS.value)](
-        orders.contiguous(), by_field, centred, d_centred.contiguous(), terms, d_orders, d_logs, positions, neurons,
-        fields, **LAUNCH,
+        orders.to(excess.dtype).contiguous(), by_field, excess, d_outputs @ folded.T, terms, d_orders, d_logs,
+        positions, neurons, fields, **LAUNCH,
     )  # fmt: skip
     return d_orders.sum(0).T, d_logs.permute(1, 2, 0)
 
@@ -108,4 +101,4 @@ def _by_field(logs: Tensor) -> tuple[Tensor, int, int]:
     return logs.permute(2, 0, 1).contiguous(), positions, triton.cdiv(positions, POSITIONS.value)
 
 
-TRITON_PASSES = Passes(centre, pull_back)
+TRITON_PASSES = Passes(push_forward, pull_back)

@@ -3,15 +3,24 @@ from itertools import combinations
 import pytest
 import torch
 
-from pipeline.models import products, tiled_log_layer
+from pipeline.models import cross_passes, products
 from pipeline.models.log_layer import MAX_EXPONENT, LogLayer
 from pipeline.models.tiled_log_layer import TiledLogLayer
 
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setitem(tiled_log_layer.TILE_ELEMENTS, "cpu", 1)
+    monkeypatch.setitem(cross_passes.SMALL_TILE_BYTES, "cpu", 2**11)
+    monkeypatch.setitem(cross_passes.LARGE_TILE_BYTES, "cpu", 2**13)
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=[False, True], ids=["torch", "oneDNN"])
+def onednn(request, monkeypatch):
+    if request.param and not torch.backends.mkldnn.is_available():
+        pytest.skip("this build of torch has no oneDNN")
+    monkeypatch.setattr(products, "PREFER_ONEDNN", request.param)
+    monkeypatch.setattr(products, "LEAST_ONEDNN_MULTIPLICATIONS", 1)
 
 
 def twins(fields, dim, neurons, outputs, order_scale=1.0):
@@ -50,12 +59,8 @@ def test_tiled_layer_equals_the_plain_one(fields, dim, neurons, outputs, rows, o
         torch.testing.assert_close(tiled.eval()(logs.double()), plain.eval()(logs.double()))
 
 
-@pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.parametrize("order_scale", [1, 0.01], ids=["ordinary", "nearly constant neurons"])
-def test_float32_is_accurate(monkeypatch, onednn, order_scale):
-    if onednn and not torch.backends.mkldnn.is_available():
-        pytest.skip("this build of torch has no oneDNN")
-    monkeypatch.setattr(products, "PREFER_ONEDNN", onednn)
+def test_float32_is_accurate(onednn, order_scale):
     plain, tiled = twins(10, 4, 40, 16, order_scale)
     logs, upstream = torch.randn(200, 4, 10), torch.randn(200, 16)
     actual, expected = (output_and_gradients(layer, logs, upstream) for layer in (tiled, plain))
@@ -63,15 +68,16 @@ def test_float32_is_accurate(monkeypatch, onednn, order_scale):
 
 
 @pytest.mark.parametrize("order_scale", [1, 0.01, 5], ids=["ordinary", "nearly constant neurons", "high orders"])
-def test_bf16_stays_within_its_rounding(order_scale):
+def test_bf16_stays_within_its_rounding(onednn, order_scale):
     plain, tiled = twins(10, 4, 40, 16, order_scale)
     logs, upstream = torch.randn(200, 4, 10), torch.randn(200, 16)
     actual = output_and_gradients(AutocastForward(tiled), logs, upstream)
     assert 1e-4 < worst_relative_error(actual, output_and_gradients(plain, logs, upstream)) < 2e-2
 
 
-def test_bf16_keeps_the_small_correction_that_batchnorm_makes_in_a_large_batch():
-    plain, tiled = twins(3, 32, 16, 8)
+@pytest.mark.parametrize("order_scale", [1, 0.03], ids=["ordinary", "nearly constant neurons"])
+def test_bf16_keeps_the_small_correction_that_batchnorm_makes_in_a_large_batch(onednn, order_scale):
+    plain, tiled = twins(3, 32, 16, 8, order_scale)
     logs, upstream = torch.randn(4096, 32, 3), torch.randn(4096, 8)
     actual = output_and_gradients(AutocastForward(tiled), logs, upstream)
     assert worst_relative_error(actual, output_and_gradients(plain, logs, upstream)) < 2e-2
@@ -107,7 +113,7 @@ def test_orders_of_zero_and_one_give_fm(kind):
     torch.testing.assert_close(logits[:, 0], pairwise.sum((1, 2)))
 
 
-def test_a_runaway_exponent_is_bounded_and_still_learns():
+def test_a_runaway_exponent_is_bounded_and_still_learns(onednn):
     plain, tiled = twins(3, 2, 4, 2)
     logs = torch.randn(50, 2, 3)
     logs[:3, 0, 0] = torch.tensor([1e4, -1e4, 1e6])

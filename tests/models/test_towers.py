@@ -57,7 +57,7 @@ def test_folding_changes_no_score_and_spares_a_tower_of_the_users(kind, hidden):
         weights.data.normal_(0.1, 0.3)
     tower(*inputs)
     expected, layers = tower.eval()(*inputs), len(tower.mlp)
-    fold(tower, 2**20, torch.float64)
+    fold(tower, torch.float64)
 
     torch.testing.assert_close(tower(*inputs), expected)
     assert (len(tower.mlp) < layers) == (bool(hidden) and kind is not OwnDNN)

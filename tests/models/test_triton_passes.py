@@ -35,13 +35,13 @@ def test_the_gpu_command_passes_its_checks_under_the_interpreter_with_torch_and_
 
 @pytest.mark.parametrize("low", ["bf16", "fp32"])
 @pytest.mark.parametrize(
-    "kernel", [triton_passes.centre_kernel, triton_passes.pull_back_kernel], ids=["centre", "back"]
+    "kernel", [triton_passes.push_forward_kernel, triton_passes.pull_back_kernel], ids=["forward", "back"]
 )
 def test_the_kernels_compile_for_an_h100(kernel, low, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     is_backward = kernel is triton_passes.pull_back_kernel
-    constants = {"neurons": 1500, "fields": 39} | ({} if is_backward else {"knows_means": 1})
-    in_low = ["centred", "d_centred", "orders", "logs"] if is_backward else ["centred"]
+    constants = {"neurons": 1500, "fields": 39}
+    in_low = ["excess", "d_crosses", "orders", "logs"] if is_backward else ["excess"]
     types = dict.fromkeys(in_low, f"*{low}") | dict.fromkeys(constants, "constexpr") | {"positions": "i32"}
     source = ASTSource(kernel, {name: types.get(name, "*fp32") for name in kernel.arg_names}, constants)
     compiled = triton.compile(source, GPUTarget("cuda", 90, 32), triton_passes.LAUNCH)
