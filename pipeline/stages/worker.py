@@ -61,10 +61,11 @@ def run_worker(group: WorkerGroup) -> None:
     import torch.distributed as dist
 
     from pipeline.training.loop import TowerLoop
+    from pipeline.training.threads import keep_one_team
 
     gc.freeze()
     gc.enable()
-    torch.set_num_threads(group.threads)
+    keep_one_team(group.threads)
     torch.set_flush_denormal(True)
     keep_freed_memory()
     device = torch.device("cpu")
