@@ -37,7 +37,7 @@ TOWERS = ["afn", "dnn", "wide_deep", "deepfm", "dcn", "nfm", "ipnn", "opnn", "af
 
 
 def afn(folder: Path) -> Iterator[Contest]:
-    run = criteo_run(folder, rows_for(6, CRITEO.batch))
+    run = criteo_run(folder, rows_for(12, CRITEO.batch))
     for precision in dict.fromkeys([BEST, "fp32"]):
         case = f"AFN, Criteo shape, {precision}"
         contest = _against_peer(run, {case: "afn"}, [*tower_overrides(CRITEO), f"train.precision={precision}"])
@@ -46,16 +46,17 @@ def afn(folder: Path) -> Iterator[Contest]:
             "Its matrix products alone": apart(_floor_cost, case, as_worker=True),
         }
         yield Contest(contest.ours, {**contest.peers, **(others if precision == BEST else {})})
-    yield Contest(apart(_step_memory, False), {"The plain tower": apart(_step_memory, True)}, "GB")
+        ours, plain = (apart(_step_memory, is_plain, precision) for is_plain in (False, True))
+        yield Contest(ours, {"The plain tower": plain}, "GB")
 
 
 def shapes(folder: Path) -> Iterator[Contest]:
     for shape in UNTUNED:
-        run = id_run(folder, rows_for(3 if shape.batch > BATCH else 48, shape.batch), shape.fields)
+        run = id_run(folder, rows_for(6 if shape.batch > BATCH else 96, shape.batch), shape.fields)
         yield _against_peer(run, {f"AFN, {shape}": "afn"}, tower_overrides(shape))
     cases = {f"{name.upper()}, 10 fields and up to {HISTORY} items, batch 512": name for name in ("afn", "din")}
     overrides = f"towers.din.pairs=[[C{peer.TARGET + 1},history]]", "train.batch_size=512"
-    yield _against_peer(id_run(folder, rows_for(48, 512), 10, has_history=True), cases, overrides)
+    yield _against_peer(id_run(folder, rows_for(96, 512), 10, has_history=True), cases, overrides)
 
 
 def towers(folder: Path) -> Iterator[Contest]:
@@ -89,14 +90,14 @@ def _floor_cost(case: str) -> dict[str, float]:
     return {case: seconds_of(step, 3) / CRITEO.batch}
 
 
-def _step_memory(is_plain: bool) -> dict[str, float]:
-    step = make_step(make_afn(CRITEO, is_plain), CRITEO, CPU, BEST == "bf16")
+def _step_memory(is_plain: bool, precision: str) -> dict[str, float]:
+    step = make_step(make_afn(CRITEO, is_plain), CRITEO, CPU, precision == "bf16")
     before = psutil.Process().memory_info().rss
     step()
     step()
     # Unlike getrusage's peak, this one does not start at the parent's.
     peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    return {f"AFN step's memory, Criteo shape, {BEST}": (peak - before) / GB}
+    return {f"AFN step's memory, Criteo shape, {precision}": (peak - before) / GB}
 
 
 def join_alone() -> None:

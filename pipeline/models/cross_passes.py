@@ -36,10 +36,9 @@ def exponent_factor(orders: Tensor) -> Factor:
 
 def find_excess(orders: Factor, logs: Tensor, dtype: torch.dtype, sums: Tensor | None = None) -> Tensor:
     """Adds each neuron's sum and sum of squares to `sums`. exp would magnify bf16's rounding, so that comes last."""
-    (rows, dim, fields), neurons = logs.shape, orders.matrix.shape[1]
+    (rows, dim, _), neurons = logs.shape, orders.matrix.shape[1]
     excess = logs.new_empty(rows * dim, neurons, dtype=dtype)
-    by_position = logs.contiguous().view(rows * dim, fields)
-    for some_logs, stored in tiles(SMALL_TILE_BYTES, neurons * logs.itemsize, by_position, excess):
+    for some_logs, stored in tiles(SMALL_TILE_BYTES, neurons * logs.itemsize, logs.flatten(0, 1), excess):
         exact = orders.bounded_product(some_logs, MAX_EXPONENT * LOG2_E).exp2_().sub_(1)
         stored.copy_(exact)
         if sums is not None:
@@ -59,14 +58,16 @@ def pull_back(
     """The gradients of `orders` and `logs`. `terms` is each neuron's slope and offset in BatchNorm's backward pass."""
     slopes, offsets = terms.to(excess.dtype).repeat(1, logs.shape[1])
     by_folded, by_orders = Factor(folded.T), Factor(orders.to(excess.dtype))
-    d_orders, d_logs = orders.new_zeros(orders.T.shape), logs.new_empty(logs.shape)
+    d_orders, d_logs = orders.new_zeros(orders.T.shape), torch.empty_like(logs)
     row_bytes, low_logs = excess.shape[1] * excess.itemsize, logs.to(excess.dtype)
     for some, d_some, some_logs, d_some_logs in tiles(LARGE_TILE_BYTES, row_bytes, excess, d_outputs, low_logs, d_logs):
         # BatchNorm's small correction joins inside the product. Added to a rounded gradient, it would be lost.
         d_crosses = by_folded.product_with_line(d_some, some, slopes, offsets)
         d_exponents = d_crosses.addcmul_(d_crosses, some).view(-1, len(orders))
         d_orders += product(some_logs.flatten(0, 1).T, d_exponents)
-        d_some_logs.flatten(0, 1).copy_(by_orders.product(d_exponents))
+        d_some_logs.copy_(by_orders.product(d_exponents).view(some_logs.shape))
+        # The next tile takes this one's memory.
+        del d_crosses, d_exponents
     return d_orders.T, d_logs
 
 

@@ -59,7 +59,8 @@ class Factor:
         return left @ self.matrix
 
     def bounded_product(self, left: Tensor, bound: float) -> Tensor:
-        if _suits_onednn(left, self.matrix):
+        # oneDNN copies a left operand that is not contiguous, which only a much wider result repays.
+        if _suits_onednn(left, self.matrix) and (left.is_contiguous() or self.matrix.shape[1] > 4 * left.shape[1]):
             return torch.ops.mkldnn._linear_pointwise(left, self._packed, None, "hardtanh", [-bound, bound], "")
         return (left @ self.matrix).clamp_(-bound, bound)
 
