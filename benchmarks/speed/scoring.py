@@ -26,7 +26,7 @@ SIZES = 1, 100
 
 
 def predict(folder: Path) -> Iterator[Contest]:
-    models = {"Criteo shape": (tower_overrides(CRITEO), 300_000), "default sizes": ([], 2_000_000)}
+    models = {"Criteo shape": (tower_overrides(CRITEO), 1_000_000), "default sizes": ([], 2_000_000)}
     for model, (overrides, rows) in models.items():
         run = criteo_run(folder, rows_for(6, BATCH), "fit", "train.epochs=1", *overrides)
         job, call = f"`afnplus predict`, {model}, {rows:,} rows", f"`Model.predict`, {model}, 30,000 rows"

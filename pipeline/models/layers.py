@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pipeline.models.products import linear
+
 
 class Dropout(nn.Module):
     """`nn.Dropout`, but on a CPU it cuts four draws from each random word, which is much faster."""
@@ -20,6 +22,16 @@ class Dropout(nn.Module):
         draws = words.view(torch.int16)[: inputs.numel()].view(inputs.shape)
         threshold = round(self.rate * 2**16) - 2**15
         return inputs * draws.float().ge_(threshold).mul_(1 / (1 - self.rate)).to(inputs.dtype)
+
+
+class Hidden(nn.Linear):
+    """Without a bias, since BatchNorm follows."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight)
 
 
 class Logit(nn.Linear):
@@ -38,12 +50,12 @@ def mlp_tail(hidden: Sequence[int], dropout: float) -> nn.Sequential:
     layers: list[nn.Module] = []
     for index, width in enumerate(hidden):
         is_last = index == len(hidden) - 1
-        following = Logit(width) if is_last else nn.Linear(width, hidden[index + 1], bias=False)
+        following = Logit(width) if is_last else Hidden(width, hidden[index + 1])
         layers += [nn.BatchNorm1d(width), nn.ReLU(inplace=True), Dropout(dropout), following]
     return nn.Sequential(*layers)
 
 
 def mlp(width: int, hidden: Sequence[int], dropout: float) -> nn.Sequential:
     """Linear, BatchNorm, ReLU and dropout per hidden layer, then a logit: [rows, width] -> [rows, 1]."""
-    first = nn.Linear(width, hidden[0], bias=False) if hidden else Logit(width)
+    first = Hidden(width, hidden[0]) if hidden else Logit(width)
     return nn.Sequential(first, *mlp_tail(hidden, dropout))

@@ -1,9 +1,11 @@
 """Matrix products, in the precision and by the library that suit the hardware."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from pipeline.errors import UserError
 
@@ -45,6 +47,27 @@ def product(left: Tensor, right: Tensor) -> Tensor:
         # This entry point copies a left operand that is not contiguous, so let that not be the largest matrix.
         return product(right.T, left.T).T
     return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+
+
+def linear(inputs: Tensor, weight: Tensor) -> Tensor:
+    """inputs @ weight.T, within autograd."""
+    if inputs.dim() == 2 and product_dtype(inputs) == torch.float32 and _suits_onednn(inputs, weight.T):
+        return _Linear.apply(inputs, weight)
+    return torch.nn.functional.linear(inputs, weight)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        # What follows may work in place, which autograd forbids on a view.
+        return product(inputs, weight.T).detach()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        (inputs, weight), (d_outputs,) = ctx.saved_tensors, gradients
+        return product(d_outputs, weight), product(d_outputs.T, inputs)
 
 
 class Factor:

@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 import torch
 
-from pipeline.models import cross_passes, products
+from pipeline.models import cross_passes
 from pipeline.models.log_layer import MAX_EXPONENT, LogLayer
 from pipeline.models.tiled_log_layer import TiledLogLayer
 
@@ -13,14 +13,6 @@ def small_tiles(monkeypatch):
     monkeypatch.setitem(cross_passes.SMALL_TILE_BYTES, "cpu", 2**11)
     monkeypatch.setitem(cross_passes.LARGE_TILE_BYTES, "cpu", 2**13)
     torch.manual_seed(0)
-
-
-@pytest.fixture(params=[False, True], ids=["torch", "oneDNN"])
-def onednn(request, monkeypatch):
-    if request.param and not torch.backends.mkldnn.is_available():
-        pytest.skip("this build of torch has no oneDNN")
-    monkeypatch.setattr(products, "PREFER_ONEDNN", request.param)
-    monkeypatch.setattr(products, "LEAST_ONEDNN_MULTIPLICATIONS", 1)
 
 
 def twins(fields, dim, neurons, outputs, order_scale=1.0):
