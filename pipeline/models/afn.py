@@ -36,6 +36,7 @@ class AFN(Tower):
         self.field_norm = nn.BatchNorm1d(fields)
         self.log_layer = TiledLogLayer(fields, embedding_dim, log_neurons, hidden[0] if hidden else 1)
         # The next BatchNorm cancels each shift. Their gradients are rounding noise, which Adam would chase.
+        # The tiled layer's precision also relies on centred logs.
         self.field_norm.bias.requires_grad_(False)
         self.log_layer.norm.bias.requires_grad_(not hidden)
         self.mlp = mlp_tail(hidden, dropout)

@@ -17,6 +17,7 @@ from pipeline.models.products import Factor, product
 
 # exp2 takes half the time of exp.
 LOG2_E = math.log2(math.e)
+BOUND = MAX_EXPONENT * LOG2_E
 # On a CPU, elementwise work wants a tile that stays in the cores' own caches, and a product one that fits the
 # shared cache. A GPU wants few, large launches.
 SMALL_TILE_BYTES = {"cpu": 3 * 2**20, "cuda": 2**30}
@@ -39,7 +40,8 @@ def find_excess(orders: Factor, logs: Tensor, dtype: torch.dtype, sums: Tensor |
     (rows, dim, _), neurons = logs.shape, orders.matrix.shape[1]
     excess = logs.new_empty(rows * dim, neurons, dtype=dtype)
     for some_logs, stored in tiles(SMALL_TILE_BYTES, neurons * logs.itemsize, logs.flatten(0, 1), excess):
-        exact = orders.bounded_product(some_logs, MAX_EXPONENT * LOG2_E).exp2_().sub_(1)
+        # oneDNN could clamp inside the product, but would turn NaN into a number.
+        exact = orders.product(some_logs).clamp_(-BOUND, BOUND).exp2_().sub_(1)
         stored.copy_(exact)
         if sums is not None:
             sums += torch.stack([exact.sum(0), exact.mul_(exact).sum(0)])

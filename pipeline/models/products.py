@@ -77,15 +77,10 @@ class Factor:
         self.matrix = matrix
 
     def product(self, left: Tensor) -> Tensor:
-        if _suits_onednn(left, self.matrix):
-            return torch.ops.mkldnn._linear_pointwise(left, self._packed, None, "none", [], "")
-        return left @ self.matrix
-
-    def bounded_product(self, left: Tensor, bound: float) -> Tensor:
         # oneDNN copies a left operand that is not contiguous, which only a much wider result repays.
         if _suits_onednn(left, self.matrix) and (left.is_contiguous() or self.matrix.shape[1] > 4 * left.shape[1]):
-            return torch.ops.mkldnn._linear_pointwise(left, self._packed, None, "hardtanh", [-bound, bound], "")
-        return (left @ self.matrix).clamp_(-bound, bound)
+            return torch.ops.mkldnn._linear_pointwise(left, self._packed, None, "none", [], "")
+        return left @ self.matrix
 
     def product_with_line(self, left: Tensor, inputs: Tensor, slopes: Tensor, offsets: Tensor) -> Tensor:
         """left @ matrix + slopes * inputs + offsets. The product is not rounded before the sum."""

@@ -105,6 +105,17 @@ def test_orders_of_zero_and_one_give_fm(kind):
     torch.testing.assert_close(logits[:, 0], pairwise.sum((1, 2)))
 
 
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize("poisoned", ["logs", "orders"])
+def test_nan_reaches_the_output_where_training_and_its_checks_can_see_it(onednn, poisoned, is_training):
+    _, tiled = twins(3, 2, 20, 4)
+    logs = torch.randn(50, 2, 3)
+    (logs if poisoned == "logs" else tiled.orders.data)[0, 0] = torch.nan
+    with torch.set_grad_enabled(is_training):
+        for layer in (tiled.train(is_training), AutocastForward(tiled)):
+            assert layer(logs)[0].isnan().all()
+
+
 def test_a_runaway_exponent_is_bounded_and_still_learns(onednn):
     plain, tiled = twins(3, 2, 4, 2)
     logs = torch.randn(50, 2, 3)
