@@ -1,7 +1,7 @@
 """The logarithmic layer as training and scoring run it: in tiles that stay in cache, with BatchNorm folded away.
 
 The normalisation is folded into the following weight, and the two sums that its backward pass needs come out of
-that weight's gradient. The crosses are stored once, and their gradient never whole.
+that weight's gradient. The crosses are stored once.
 """
 
 from typing import Any
