@@ -55,6 +55,11 @@ class Metrics:
         self.predicted_clicks += other.predicted_clicks
         self.scores.merge(other.scores)
 
+    def auc_error(self) -> float:
+        """Its standard error, taking a unit of weight for a row."""
+        _, amounts = self.scores.totals()
+        return math.sqrt((amounts * auc_influence(amounts) ** 2).sum())
+
     def result(self) -> dict[str, float]:
         """Needs weight in both classes."""
         _, amounts = self.scores.totals()

@@ -43,6 +43,13 @@ def test_metrics_match_scikit_learn(rows, centre, spread):
     )
 
 
+def test_the_error_of_auc_is_its_spread_over_samples():
+    logits, labels = sample(400_000, -1.5, 1)
+    samples = [over_two_workers(*one, 2) for one in zip(logits.reshape(400, -1), labels.reshape(400, -1), strict=True)]
+    spread = np.std([one.result()["auc"] for one in samples])
+    assert np.mean([one.auc_error() for one in samples]) == pytest.approx(spread, rel=0.1)
+
+
 def test_weighted_metrics_match_scikit_learn():
     logits, labels = sample(5003, -1, 1)
     weights = np.random.default_rng(1).exponential(size=5003) * (np.arange(5003) > 1000)

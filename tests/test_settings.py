@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.data.shards import Shard
 from pipeline.errors import UserError
-from pipeline.training.recipe import Recipe
+from pipeline.training.recipe import Recipe, WarmStart
 from tests.support import settings
 
 
@@ -83,3 +83,12 @@ def test_the_paper_preset_works_with_any_data_and_towers():
 def test_defaults_follow_the_data(rows, batch, l2):
     recipe = Recipe({}, settings().train, 0, "auto", [], {"train": [Shard("only", rows)]})
     assert (recipe.batch_size, recipe.table_l2) == (batch, pytest.approx(l2, rel=0.1))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "batch", "l2"), [((), 256, 0.015), (("train.table_l2=0.2", "train.batch_size=9"), 9, 0.2)]
+)
+def test_a_warm_start_has_half_the_batch_and_a_tenth_of_the_l2_unless_they_are_given(overrides, batch, l2):
+    shards, start = {"train": [Shard("only", 50_000)]}, WarmStart("", "", "", 1, 100)
+    recipe = Recipe({}, settings(*overrides).train, 0, "auto", [], shards, warm_start=start)
+    assert (recipe.batch_size, recipe.table_l2) == (batch, l2)

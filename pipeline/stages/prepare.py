@@ -13,6 +13,7 @@ from pipeline.data import passes, shuffle, synthetic, tasks
 from pipeline.data.cells import CellFormat
 from pipeline.data.coverage import describe_fields
 from pipeline.data.encoder import Encoder
+from pipeline.data.fields import UNSEEN_ROW
 from pipeline.data.raw.libsvm import VALUE
 from pipeline.data.raw.parts import Part
 from pipeline.data.raw.sources import Sources
@@ -28,6 +29,8 @@ from pipeline.storage import remove, write_parquet
 
 # Ids: about 30 MB.
 SHARD_CELLS = 2**22
+# Under a warm start's weak L2, a few rare ids would sway the row that scores all of tomorrow's new ones.
+WARM_UNSEEN_L2 = 100
 
 
 def write_synthetic(stage: Stage, data: DataSettings, fingerprint: str) -> DataSettings:
@@ -62,6 +65,10 @@ class Examined:
         data, encoder = self.data, self.encoder
         encoder.save(folder / "encoders")
         log_counts = [np.log(field.counts.clip(min=1), dtype=np.float32).astype(np.float16) for field in encoder.fields]
+        if "warm_start" in self.about:
+            # An occurrence's L2 is divided by this count.
+            for table in log_counts:
+                table[UNSEEN_ROW] -= math.log(WARM_UNSEEN_L2)
         shared = encoder, log_counts, self.counts.mean_weights(), data, folder
         shards, items = {split: list[Shard]() for split in SPLITS}, 0
         gaps = np.zeros((len(encoder.fields), 4), np.int64)

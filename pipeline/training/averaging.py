@@ -5,8 +5,6 @@ from contextlib import contextmanager
 
 from torch import Tensor
 
-# Step t weighs about t ** (POWER - 1), so the average spans the same last share of a run of any length.
-POWER = 6
 # An update reads whole tables, so it comes once for each 1% of the steps up to the next validation.
 UPDATES_PER_RUN = 100
 # Bounds the extra memory that an update or a swap takes.
@@ -16,12 +14,13 @@ CHUNK_ELEMENTS = 2**24
 class WeightAverage:
     """Kept in host memory, so that it takes no room from tables on a GPU."""
 
-    def __init__(self, weights: Sequence[Tensor], step: int, settle: Callable[[], None]) -> None:
+    def __init__(self, weights: Sequence[Tensor], step: int, power: float, settle: Callable[[], None]) -> None:
         """Starts from the weights as they are now, counted as the average of `step` steps.
 
+        Step t weighs about t ** (power - 1), so the average spans the same last share of a run of any length.
         `settle` is called before the weights are next read or written.
         """
-        self._settle = settle
+        self._power, self._settle = power, settle
         self._live = [
             chunk
             for tensor in weights
@@ -38,7 +37,7 @@ class WeightAverage:
     def _update(self, step: int) -> None:
         self._settle()
         for average, live in zip(self._average, self._live, strict=True):
-            average.lerp_(live.cpu(), 1 - (self.step / step) ** POWER)
+            average.lerp_(live.cpu(), 1 - (self.step / step) ** self._power)
         self.step = step
 
     @contextmanager

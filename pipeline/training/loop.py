@@ -70,7 +70,9 @@ class TowerLoop:
             epoch, recent = self._train_epoch(start, stream)
             with self.recovery.averaged():
                 self._estimate_statistics(recent)
-                epoch = replace(epoch, valid=self._validate(stream))
+                valid = self._validate(stream)
+                margin = valid.auc_error() if epoch.number > self.recipe.habits.trusted_epochs else 0.0
+                epoch = replace(epoch, valid=valid.result(), margin=margin)
                 self.recovery.save_weights(epoch.number)
                 epoch = replace(epoch, snapshot=self.engine.tower.snapshot())
             self.recovery.finish_epoch(epoch)
@@ -100,15 +102,15 @@ class TowerLoop:
         for step, logloss in enumerate(self.engine.train(batches(), size), start.step + 1):
             mine += logloss
             if average:
-                average.after_step((start.epoch - 1) * recipe.steps + step, start.epoch * recipe.steps)
-            if step % MEETING_STEPS and step < recipe.steps:
+                average.after_step((start.epoch - 1) * start.steps + step, start.epoch * start.steps)
+            if step % MEETING_STEPS and step < start.steps:
                 continue
             loss, is_due = self._meet(mine)
-            rows = recipe.rows * step // recipe.steps
-            rate = recipe.rows * (step - start.step) / recipe.steps / (time.perf_counter() - started)
+            rows = recipe.rows * step // start.steps
+            rate = recipe.rows * (step - start.step) / start.steps / (time.perf_counter() - started)
             epoch = Epoch(start.epoch, rows, rate, (start.loss + loss) / max(rows, 1), time=time.time())
             # Not among the last rows, which BatchNorm's statistics need at hand.
-            if is_due and step <= recipe.steps - kept:
+            if is_due and step <= start.steps - kept:
                 self.recovery.save_position(replace(start, step=step, loss=start.loss + loss))
                 self._saved_at = time.perf_counter()
             if self.rank == 0 and time.perf_counter() - reported > REPORT_SECONDS:
@@ -133,14 +135,14 @@ class TowerLoop:
         batches += [sample[:0]] * (STATISTICS_ROWS // SCORING_ROWS - len(batches))
         self.engine.estimate_statistics(batches, SCORING_ROWS)
 
-    def _validate(self, stream: RowStream) -> dict[str, float]:
+    def _validate(self, stream: RowStream) -> Metrics:
         mine, merged = Metrics(), Metrics()
         for _, rows, logits in self._score("valid", stream):
             mine.add(logits, rows.label, rows.weights)
         for metrics in gathered(mine):
             merged.merge(metrics)
         require_finite(merged.loss)
-        return merged.result()
+        return merged
 
     def _score(self, split: str, stream: RowStream) -> Iterator[tuple[Piece, Rows, NDArray]]:
         """Each of this worker's shards once. It runs empty batches while others still have rows."""

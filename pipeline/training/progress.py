@@ -1,6 +1,7 @@
 """A tower's record of its epochs. It decides early stopping, and which checkpoints count."""
 
 from dataclasses import asdict, dataclass, field
+from functools import reduce
 
 from upath import UPath
 
@@ -25,6 +26,8 @@ class Epoch:
     time: float = 0.0
     # Of the weights that were validated.
     snapshot: dict[str, list[float]] = field(default_factory=dict)
+    # The gain in validation AUC over the kept epoch that it must exceed to take its place.
+    margin: float = 0.0
 
     @property
     def auc(self) -> float:
@@ -62,7 +65,7 @@ class Progress:
 
     @property
     def best(self) -> Epoch:
-        return max(self.finished, key=lambda epoch: epoch.auc)
+        return reduce(lambda kept, epoch: epoch if epoch.auc > kept.auc + epoch.margin else kept, self.finished)
 
     @property
     def newest(self) -> str:
@@ -71,7 +74,10 @@ class Progress:
 
     def has_stalled(self, patience: int) -> bool:
         scores = [epoch.auc for epoch in self.finished]
-        return len(scores) > patience and max(scores[-patience:]) < max(scores[:-patience]) + MIN_GAIN
+        if len(scores) <= patience:
+            return False
+        is_flat = max(scores[-patience:]) < max(scores[:-patience]) + MIN_GAIN
+        return is_flat or self.best.number <= len(scores) - patience
 
     def weights(self, name: int | str) -> UPath:
         """The checkpoint of what was validated."""

@@ -19,7 +19,7 @@ from pipeline.stages.daily.assignment import Assignment
 from pipeline.stages.daily.candidate import Candidate
 from pipeline.stages.daily.models import models
 from pipeline.stages.daily.retrain import retrain
-from pipeline.storage import locate
+from pipeline.storage import locate, read_json
 from tests.daily_log import ADS_PER_DAY, changed, date, day_rows, shuffled_labels, write_day
 from tests.support import run_predict, settings, snapshot
 
@@ -102,6 +102,16 @@ def test_each_good_row_trains_once_and_the_bad_day_never(replay):
     assert [record["base"] for record in records] == [None, *(record["name"] for record in records[:-1])]
 
 
+def test_only_a_warm_starts_later_epochs_must_gain_a_standard_error(replay):
+    def margins(day):
+        report = read_json(registry_of(replay.folder).version(replay.days[day].live["name"]) / "report.json")
+        return [epoch["margin"] for epoch in report["towers"]["dnn"]["epochs"]]
+
+    assert set(margins(1)) == {0}
+    # Of an AUC on 400 rows.
+    assert margins(2)[:3] == pytest.approx([0, 0, 0.025], abs=0.01)
+
+
 def test_new_ids_get_new_rows_and_are_learned_and_old_ids_keep_theirs(replay):
     def ad_rows(day):
         encoder = replay.days[day].model.encoder
@@ -116,6 +126,18 @@ def test_new_ids_get_new_rows_and_are_learned_and_old_ids_keep_theirs(replay):
         roc_auc_score(PROBE["click"], replay.days[6].scores)
         > roc_auc_score(PROBE["click"], replay.days[1].scores) + 0.03
     )
+
+
+def test_a_few_rare_ids_do_not_sway_the_score_of_unseen_ones(folder):
+    def unseen_score(click):
+        rows = day_rows(7)
+        rare = changed(rows[:12], ad=[f"rare{one}" for one in range(12)], click=[click] * 12)
+        write_day(folder / "log", 7, pa.concat_tables([rows, rare]))
+        registry = shutil.copytree(folder / "models", folder / f"models-{click}")
+        run_day(folder, 7, f"registry={registry}", "gate.enabled=false")
+        return load_model(registry).predict(changed(PROBE, ad=["unseen"] * len(PROBE))).mean()
+
+    assert abs(unseen_score(True) - unseen_score(False)) < 0.05
 
 
 def test_rollback_restores_the_earlier_scores_exactly_and_no_rerun_undoes_it(replay, folder, capsys):

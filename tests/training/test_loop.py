@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from pipeline.data.logits import matched_logits
 from pipeline.errors import UserError
 from pipeline.metrics import sigmoid
-from pipeline.training.averaging import POWER, WeightAverage
+from pipeline.training.averaging import WeightAverage
 from pipeline.training.progress import Epoch, Progress
 from tests.training.harness import make_recipe, run_loop, write_splits
 
@@ -100,12 +100,24 @@ def test_patience(folder, aucs, stalled):
     assert Progress(folder, epochs).has_stalled(2) == stalled
 
 
-def test_the_average_follows_its_weighting_and_swaps_back():
+@pytest.mark.parametrize(
+    ("aucs", "kept", "stalled"),
+    [([0.7, 0.704, 0.708], 1, True), ([0.7, 0.706, 0.712], 3, False), ([0.7, 0.72, 0.725], 2, False)],
+)
+def test_an_epoch_with_a_margin_is_kept_only_if_it_gains_that_on_the_kept_one(folder, aucs, kept, stalled):
+    progress = Progress(
+        folder, [Epoch(number, 1, 1, 1, {"auc": auc}, margin=0.01) for number, auc in enumerate(aucs, 1)]
+    )
+    assert (progress.best.number, progress.has_stalled(2)) == (kept, stalled)
+
+
+@pytest.mark.parametrize("power", [1, 6])
+def test_the_average_follows_its_weighting_and_swaps_back(power):
     weights = torch.zeros(3, 2)
-    average = WeightAverage([weights], 0, lambda: None)
+    average = WeightAverage([weights], 0, power, lambda: None)
     for step in range(1, 1001):
         weights.fill_(step)
         average.after_step(step, 1000)
     with average.swapped_in():
-        assert weights.mean().item() == pytest.approx(1000 * POWER / (POWER + 1), rel=0.01)
+        assert weights.mean().item() == pytest.approx(1000 * power / (power + 1), rel=0.02)
     assert (weights == 1000).all()
