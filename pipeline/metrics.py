@@ -42,23 +42,28 @@ class Metrics:
     def __init__(self) -> None:
         self.rows, self.loss, self.predicted_clicks = 0, 0.0, 0.0
         self.scores = Histogram(MAX_BINS)
+        # Of the weights of non-clicks, and of clicks.
+        self.squares = np.zeros(2)
 
     def add(self, logits: NDArray, labels: NDArray, weights: NDArray) -> None:
         self.rows += len(logits)
         self.loss += total_logloss(logits, labels, weights)
         self.predicted_clicks += float((weights * sigmoid(logits)).sum())
-        self.scores.add(to_ordered(logits.astype(np.float32)), by_label(labels, weights))
+        amounts = by_label(labels, weights)
+        self.squares += weights @ amounts
+        self.scores.add(to_ordered(logits.astype(np.float32)), amounts)
 
     def merge(self, other: "Metrics") -> None:
         self.rows += other.rows
         self.loss += other.loss
         self.predicted_clicks += other.predicted_clicks
+        self.squares += other.squares
         self.scores.merge(other.scores)
 
     def auc_error(self) -> float:
-        """Its standard error, taking a unit of weight for a row."""
+        """Its standard error."""
         _, amounts = self.scores.totals()
-        return math.sqrt((amounts * auc_influence(amounts) ** 2).sum())
+        return math.sqrt((amounts * auc_influence(amounts) ** 2).sum(axis=0) @ (self.squares / amounts.sum(axis=0)))
 
     def result(self) -> dict[str, float]:
         """Needs weight in both classes."""

@@ -43,9 +43,11 @@ def test_metrics_match_scikit_learn(rows, centre, spread):
     )
 
 
-def test_the_error_of_auc_is_its_spread_over_samples():
-    logits, labels = sample(400_000, -1.5, 1)
-    samples = [over_two_workers(*one, 2) for one in zip(logits.reshape(400, -1), labels.reshape(400, -1), strict=True)]
+@pytest.mark.parametrize(("non_click_weight", "weight_spread"), [(1, 0), (100, 0), (1, 1)])
+def test_the_error_of_auc_is_its_spread_over_samples(non_click_weight, weight_spread):
+    logits, labels = (array.reshape(400, -1) for array in sample(400_000, -1.5, 1))
+    weights = np.where(labels, 1, non_click_weight) * np.random.default_rng(1).lognormal(0, weight_spread, labels.shape)
+    samples = [over_two_workers(logits[index], labels[index], 2, weights[index]) for index in range(400)]
     spread = np.std([one.result()["auc"] for one in samples])
     assert np.mean([one.auc_error() for one in samples]) == pytest.approx(spread, rel=0.1)
 

@@ -85,10 +85,8 @@ def test_defaults_follow_the_data(rows, batch, l2):
     assert (recipe.batch_size, recipe.table_l2) == (batch, pytest.approx(l2, rel=0.1))
 
 
-@pytest.mark.parametrize(
-    ("overrides", "batch", "l2"), [((), 256, 0.015), (("train.table_l2=0.2", "train.batch_size=9"), 9, 0.2)]
-)
-def test_a_warm_start_has_half_the_batch_and_a_tenth_of_the_l2_unless_they_are_given(overrides, batch, l2):
+@pytest.mark.parametrize(("overrides", "l2"), [((), 0.015), (("train.table_l2=0.2",), 0.2)])
+def test_a_warm_start_averages_evenly_and_has_a_tenth_of_the_default_l2(overrides, l2):
     shards, start = {"train": [Shard("only", 50_000)]}, WarmStart("", "", "", 1, 100)
     recipe = Recipe({}, settings(*overrides).train, 0, "auto", [], shards, warm_start=start)
-    assert (recipe.batch_size, recipe.table_l2) == (batch, l2)
+    assert (recipe.average_power, recipe.table_l2) == (1, l2)

@@ -49,7 +49,7 @@ class TowerLoop:
         self._saved_at = time.perf_counter()
 
     def run(self) -> None:
-        """Trains on from the newest checkpoint, then scores the held-out rows with the best one."""
+        """Trains on from the newest checkpoint, then scores the held-out rows with the kept epoch."""
         self._train()
         checkpoints.load(self.engine.weights(), self.progress.weights(self.progress.best.number))
         stream = self._stream([piece for split in HELD_OUT for piece in self._scoring_pieces(split)])
@@ -70,9 +70,7 @@ class TowerLoop:
             epoch, recent = self._train_epoch(start, stream)
             with self.recovery.averaged():
                 self._estimate_statistics(recent)
-                valid = self._validate(stream)
-                margin = valid.auc_error() if epoch.number > self.recipe.habits.trusted_epochs else 0.0
-                epoch = replace(epoch, valid=valid.result(), margin=margin)
+                epoch = replace(epoch, valid=self._validate(stream, epoch.number))
                 self.recovery.save_weights(epoch.number)
                 epoch = replace(epoch, snapshot=self.engine.tower.snapshot())
             self.recovery.finish_epoch(epoch)
@@ -102,15 +100,15 @@ class TowerLoop:
         for step, logloss in enumerate(self.engine.train(batches(), size), start.step + 1):
             mine += logloss
             if average:
-                average.after_step((start.epoch - 1) * start.steps + step, start.epoch * start.steps)
-            if step % MEETING_STEPS and step < start.steps:
+                average.after_step((start.epoch - 1) * recipe.steps + step, start.epoch * recipe.steps)
+            if step % MEETING_STEPS and step < recipe.steps:
                 continue
             loss, is_due = self._meet(mine)
-            rows = recipe.rows * step // start.steps
-            rate = recipe.rows * (step - start.step) / start.steps / (time.perf_counter() - started)
+            rows = recipe.rows * step // recipe.steps
+            rate = recipe.rows * (step - start.step) / recipe.steps / (time.perf_counter() - started)
             epoch = Epoch(start.epoch, rows, rate, (start.loss + loss) / max(rows, 1), time=time.time())
             # Not among the last rows, which BatchNorm's statistics need at hand.
-            if is_due and step <= start.steps - kept:
+            if is_due and step <= recipe.steps - kept:
                 self.recovery.save_position(replace(start, step=step, loss=start.loss + loss))
                 self._saved_at = time.perf_counter()
             if self.rank == 0 and time.perf_counter() - reported > REPORT_SECONDS:
@@ -135,14 +133,14 @@ class TowerLoop:
         batches += [sample[:0]] * (STATISTICS_ROWS // SCORING_ROWS - len(batches))
         self.engine.estimate_statistics(batches, SCORING_ROWS)
 
-    def _validate(self, stream: RowStream) -> Metrics:
+    def _validate(self, stream: RowStream, epoch: int) -> dict[str, float]:
         mine, merged = Metrics(), Metrics()
         for _, rows, logits in self._score("valid", stream):
             mine.add(logits, rows.label, rows.weights)
         for metrics in gathered(mine):
             merged.merge(metrics)
         require_finite(merged.loss)
-        return merged
+        return merged.result() | ({"margin": merged.auc_error()} if self.recipe.needs_margin(epoch) else {})
 
     def _score(self, split: str, stream: RowStream) -> Iterator[tuple[Piece, Rows, NDArray]]:
         """Each of this worker's shards once. It runs empty batches while others still have rows."""

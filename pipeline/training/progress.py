@@ -26,13 +26,15 @@ class Epoch:
     time: float = 0.0
     # Of the weights that were validated.
     snapshot: dict[str, list[float]] = field(default_factory=dict)
-    # The gain in validation AUC over the kept epoch that it must exceed to take its place.
-    margin: float = 0.0
 
     @property
     def auc(self) -> float:
         assert self.valid is not None
         return self.valid["auc"]
+
+    def displaces(self, kept: "Epoch") -> bool:
+        assert self.valid is not None
+        return self.auc > kept.auc + self.valid.get("margin", 0)
 
 
 @dataclass
@@ -65,7 +67,7 @@ class Progress:
 
     @property
     def best(self) -> Epoch:
-        return reduce(lambda kept, epoch: epoch if epoch.auc > kept.auc + epoch.margin else kept, self.finished)
+        return reduce(lambda kept, epoch: epoch if epoch.displaces(kept) else kept, self.finished)
 
     @property
     def newest(self) -> str:

@@ -22,24 +22,6 @@ class WarmStart:
 
 
 @dataclass(frozen=True)
-class Habits:
-    """What differs by where training starts."""
-
-    # For the default batch size and L2.
-    steps: int
-    smallest_batch: int
-    table_l2: float
-    average_power: float
-    # A later epoch is kept only if it gains a standard error of validation AUC.
-    trusted_epochs: float
-
-
-FROM_SCRATCH = Habits(steps=100, smallest_batch=128, table_l2=0.15, average_power=6, trusted_epochs=math.inf)
-# L2 and further passes wear away what earlier days taught. No training row restores that, and no valid row shows it.
-WARM = Habits(steps=200, smallest_batch=64, table_l2=0.015, average_power=1, trusted_epochs=2)
-
-
-@dataclass(frozen=True)
 class Recipe:
     tower: dict[str, Any]
     train: TrainSettings
@@ -94,14 +76,9 @@ class Recipe:
         return self.rows + (self.warm_start.rows if self.warm_start else 0)
 
     @property
-    def habits(self) -> Habits:
-        return WARM if self.warm_start else FROM_SCRATCH
-
-    @property
     def batch_size(self) -> int:
-        """By default a power of two that gives an epoch about the usual steps, up to 4096."""
-        nearest = 2 ** round(math.log2(self.rows / self.habits.steps))
-        return self.train.batch_size or min(max(nearest, self.habits.smallest_batch), 4096)
+        """By default a power of two that gives an epoch about 100 steps, within 128 to 4096."""
+        return self.train.batch_size or min(max(2 ** round(math.log2(self.rows / 100)), 128), 4096)
 
     @property
     def steps(self) -> int:
@@ -110,7 +87,18 @@ class Recipe:
 
     @property
     def table_l2(self) -> float:
-        """By default it falls with the data past 200,000 rows, to about a ten-thousandth of that at 50 million."""
+        """By default 0.15 up to 200,000 rows; then it falls with the data, to about 0.00001 at 50 million."""
         if self.train.table_l2 is not None:
             return self.train.table_l2
-        return self.habits.table_l2 * min(200_000 / self.counted_rows, 1) ** 1.75
+        # L2 also wears away what earlier days taught, and a warm start has none of their rows to restore it.
+        strength = 0.015 if self.warm_start else 0.15
+        return strength * min(200_000 / self.counted_rows, 1) ** 1.75
+
+    @property
+    def average_power(self) -> int:
+        """A warm start's first steps are worth as much as its last, since they remember more of earlier days."""
+        return 1 if self.warm_start else 6
+
+    def needs_margin(self, epoch: int) -> bool:
+        """Whether it must gain a standard error to be kept. The new day's valid rows do not show what it forgets."""
+        return self.warm_start is not None and epoch > 2

@@ -36,7 +36,7 @@ class Recovery:
         self.average = None
         if recipe.train.average_weights:
             step = position.averaged_at if position else epochs * recipe.steps
-            self.average = WeightAverage(engine.local_weights(), step, recipe.habits.average_power, engine.empty_caches)
+            self.average = WeightAverage(engine.local_weights(), step, recipe.average_power, engine.empty_caches)
         if name:
             checkpoints.load(engine.state(), progress.state(name))
 

@@ -106,7 +106,7 @@ def test_patience(folder, aucs, stalled):
 )
 def test_an_epoch_with_a_margin_is_kept_only_if_it_gains_that_on_the_kept_one(folder, aucs, kept, stalled):
     progress = Progress(
-        folder, [Epoch(number, 1, 1, 1, {"auc": auc}, margin=0.01) for number, auc in enumerate(aucs, 1)]
+        folder, [Epoch(number, 1, 1, 1, {"auc": auc, "margin": 0.01}) for number, auc in enumerate(aucs, 1)]
     )
     assert (progress.best.number, progress.has_stalled(2)) == (kept, stalled)
 

@@ -79,15 +79,6 @@ def test_a_run_that_dies_in_mid_epoch_loses_and_repeats_no_row(one_worker, two_w
     assert {path.name for path in (folder / "broken" / "checkpoints").iterdir() if "step" in path.name} == set()
 
 
-def test_an_epoch_goes_on_in_the_steps_that_it_began_with_if_the_default_batch_has_changed(one_worker, folder):
-    shards = write_splits(folder, train=[20_000], valid=[500], test=[50])
-    began, resumed = (make_recipe("dnn", shards, "train.epochs=1", f"train.batch_size={size}") for size in (400, 200))
-    one_worker(run_until, replace(began, checkpoint_seconds=0), folder, folder / "dnn", 20)
-    [steps] = one_worker(run_until, resumed, folder, folder / "dnn", None)
-    assert [len(rows) for rows in steps] == [400] * 34
-    assert Progress.read(folder / "dnn").best.rows == 20_000
-
-
 def step_on_a_bad_batch(recipe, folder):
     engine, rows = Engine(recipe, CPU), make_rows(16)
     before = [table.clone() for table in engine.local_weights()[-len(TABLE_SIZES) :]]
