@@ -1,6 +1,7 @@
 import json
 import shutil
 from contextlib import closing
+from importlib.resources import files
 
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
@@ -15,6 +16,7 @@ from pipeline.settings.section import validate
 from pipeline.stages.fit import Fit
 from pipeline.stages.predict import predict
 
+TOWERS = sorted(path.name.removesuffix(".yaml") for path in (files("conf") / "towers").iterdir())
 KINDS = {
     "predict": PredictSettings,
     "plan": PlanSettings,

@@ -10,7 +10,7 @@ from torch import cat, relu, tanh
 from pipeline.models.can import BIAS_GAIN
 from pipeline.models.columns import Column
 from pipeline.models.tower import Items, build_tower
-from tests.support import settings
+from tests.support import TOWERS, settings
 
 ROWS, FIELDS, DIM, GAIN, LINEAR_GAIN = 6, 5, 3, 0.7, 1.3
 COLUMNS = [
@@ -116,6 +116,7 @@ WITH_LINEAR_PART = {
     "xdeepfm": lambda tower, v: cin(tower, v) + deep(tower, *v),
 }
 WITHOUT = {
+    "dnn": lambda tower, v: deep(tower, *(one / GAIN for one in v)),
     "ipnn": lambda tower, v: deep(tower, *v, *(a @ b for a, b in pairs(v))),
     "opnn": lambda tower, v: deep(tower, *v, sum(torch.outer(a, b) for a in v for b in v)),
     "crossnet": crossnet,
@@ -123,7 +124,7 @@ WITHOUT = {
 }
 
 
-@pytest.mark.parametrize("name", [*WITH_LINEAR_PART, *WITHOUT])
+@pytest.mark.parametrize("name", [name for name in TOWERS if name not in ("afn", "din", "can")])
 def test_a_model_follows_its_formula(name):
     tower = make_tower(name)
     embeddings, values = torch.randn(ROWS, FIELDS, tower.embedding_dim).double(), torch.rand(ROWS, FIELDS).double()

@@ -3,20 +3,25 @@ import json
 import shutil
 import subprocess
 from contextlib import closing
+from dataclasses import replace
 from statistics import mean, stdev
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 import pyarrow.parquet as pq
 import pytest
 import ray
 from sklearn.metrics import roc_auc_score
+from upath import UPath
 
 from pipeline.errors import UserError
 from pipeline.stages.compare import Comparison
 from pipeline.stages.fit import tower_fingerprints
+from pipeline.training.progress import Progress
 from tests import plugin
 from tests.jobs.commands import AFNPLUS
 from tests.support import prepared_rows, settings, snapshot
+from tests.training.harness import run_loop
 
 COMMON = "data.synthetic.rows=3000", "train.epochs=1", "seeds=2"
 MODELS = "towers=[lr,fm]", "blends=[[lr,fm]]"
@@ -63,6 +68,25 @@ def test_the_same_command_trains_nothing_and_other_data_is_refused(folder):
     with pytest.raises(UserError, match="each must name different ones of the towers"):
         compare(folder, "blends=[[afn,fm]]")
     assert snapshot(folder) == before
+
+
+def test_an_interrupted_trial_goes_on_from_its_checkpoint(folder, one_worker):
+    def stop_after_one_epoch(group, *_):
+        [training] = group.queue.trainings
+        recipe = replace(training.recipe, train=training.recipe.train.model_copy(update={"epochs": 1}))
+        one_worker(run_loop, recipe, group.prepared, training.stage.folder)
+        raise RuntimeError("stopped")
+
+    overrides = "towers=[dnn]", "seeds=1", "train.epochs=2"
+    with patch("pipeline.stages.train._fit", stop_after_one_epoch), pytest.raises(RuntimeError, match="stopped"):
+        compare(folder, *overrides)
+    [trial] = map(UPath, folder.glob("comparison/towers/dnn-*"))
+    [first] = Progress.read(trial).finished
+    compare(folder, *overrides)
+    kept, second = Progress.read(trial).finished
+    assert kept == first
+    [row] = (row for row in table_of(folder).values() if row["model"] == "dnn")
+    assert row["rows_per_second"] == pytest.approx(mean([first.rows_per_second, second.rows_per_second]))
 
 
 def test_a_sweep_reuses_the_data_and_the_trials_and_names_its_rows_by_what_differs(folder):

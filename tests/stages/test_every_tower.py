@@ -2,7 +2,6 @@
 
 import json
 from html.parser import HTMLParser
-from importlib.resources import files
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +12,8 @@ from pyarrow import csv
 from pipeline import exported, load_model
 from pipeline.errors import UserError
 from pipeline.metrics import sigmoid
-from tests.support import copy_run, metrics_of, run_predict, run_stage
+from tests.support import TOWERS, copy_run, metrics_of, run_predict, run_stage
 
-TOWERS = sorted(path.name.removesuffix(".yaml") for path in (files("conf") / "towers").iterdir())
 MARKUP = "<img src=x onerror=alert(1)> $\\frac$ & 東京"
 ROWS = 6000
 
