@@ -67,15 +67,20 @@ def _plain_failures() -> Iterator[None]:
     except Exception as error:
         message = _explain(error)
         if message is None:
-            # Ray and torch wrap these in many ways, and pass on their text.
-            if found := re.search(
-                "No space left on device|Disk quota exceeded|Could not connect to the endpoint.*", str(error)
-            ):
-                error.add_note(f"afnplus: Storage failed: {found[0]}. Once it is back, the same command resumes.")
+            if cause := _storage_failure(str(error)):
+                error.add_note(f"afnplus: Storage failed: {cause}. Once it is back, the same command resumes.")
             raise
         print(f"afnplus: {without_credentials(message)}", file=sys.stderr)
         sys.stdout.flush()
         os._exit(getattr(error, "EXIT_CODE", UserError.EXIT_CODE))
+
+
+def _storage_failure(text: str) -> str | None:
+    """Ray and torch wrap these in many ways, and pass on their text."""
+    if found := re.search("No space left on device|Disk quota exceeded|Could not connect to the endpoint.*", text):
+        return found[0]
+    # torch.save then fails to close its archive, and only that error leaves the worker.
+    return "a checkpoint was cut short, as on a full disk" if "unexpected pos" in text else None
 
 
 def launch_stage(job: str, action: Callable[["Fit"], None], kind: type[FitSettings] = FitSettings) -> None:

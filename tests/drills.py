@@ -95,6 +95,7 @@ class Drill:
             code = self.start(registry := self.copy(disk / "models")).wait()
             said = (self.folder / "output").read_text()
             assert code != 0
+            assert "Storage failed" in said, said
             subprocess.run(["mount", "-o", "remount,size=1g", disk], check=True)
             self.check(f"A full disk (exit code {code}, {said.splitlines()[-1][:150]!r})", registry)
         finally:
