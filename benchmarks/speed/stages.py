@@ -84,7 +84,7 @@ def _our_costs(cases: list[str], run: Run) -> dict[str, float]:
                 loop.recovery.save_position(loop._start_of(1))
 
         actions = [
-            lambda: [loop._validate(loop._stream(loop._scoring_pieces("valid"))) for loop in loops],
+            lambda: [loop._validate(loop._stream(loop._scoring_pieces("valid")), 1) for loop in loops],
             checkpoint,
             lambda: blend(run, towers),
             lambda: measure(run, towers, read_combiner(run)),
