@@ -119,5 +119,5 @@ def test_the_average_follows_its_weighting_and_swaps_back(power):
         weights.fill_(step)
         average.after_step(step, 1000)
     with average.swapped_in():
-        assert weights.mean().item() == pytest.approx(1000 * power / (power + 1), rel=0.02)
+        assert weights.mean().item() == pytest.approx(1000 * power / (power + 1), rel=0.01)
     assert (weights == 1000).all()
