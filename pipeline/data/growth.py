@@ -15,6 +15,9 @@ from pipeline.tally import Tally
 
 # An id gives up its row once its count has decayed to this.
 FORGOTTEN_COUNT = 0.01
+SMALL_TABLE_ROWS = 100
+# By this many cells a new id's own row has learned it, so further ones add nothing to the crowding.
+LEARNING_CELLS = 300
 
 
 class Grown(NamedTuple):
@@ -23,6 +26,8 @@ class Grown(NamedTuple):
     forgotten: int
     # Rows of the stored table that now serve another id.
     reused_rows: NDArray[np.int64]
+    # Ordered pairs of cells that hold the same new id, in a table that is not small.
+    new_pairs: float = 0.0
 
 
 def grow_field(
@@ -61,4 +66,5 @@ def _admit(field: Categorical, counts: NDArray, new_keys: NDArray, new_counts: N
     grown[rows], grown[UNSEEN_ROW] = key_counts[kept], max(counts[UNSEEN_ROW] - key_counts[added].sum(), 0)
     order = np.argsort(keys[kept])
     field = replace(field, counts=grown, keys=keys[kept][order], key_rows=rows[order].astype(np.int32))
-    return Grown(field, len(added), len(old_rows) - len(stayed), given[given < len(counts)])
+    pairs = np.square(key_counts[added].clip(max=LEARNING_CELLS)).sum() if len(grown) > SMALL_TABLE_ROWS else 0
+    return Grown(field, len(added), len(old_rows) - len(stayed), given[given < len(counts)], float(pairs))

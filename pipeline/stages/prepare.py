@@ -7,14 +7,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.data import passes, shuffle, synthetic, tasks
 from pipeline.data.cells import CellFormat
 from pipeline.data.coverage import describe_fields
 from pipeline.data.encoder import Encoder
-from pipeline.data.fields import UNSEEN_ROW, Categorical, Field
+from pipeline.data.l2_counts import log_counts
 from pipeline.data.raw.libsvm import VALUE
 from pipeline.data.raw.parts import Part
 from pipeline.data.raw.sources import Sources
@@ -30,9 +29,6 @@ from pipeline.storage import remove, write_parquet
 
 # Ids: about 30 MB.
 SHARD_CELLS = 2**22
-# Under a warm start's weak L2, fewer cells than this would sway the row that scores all of tomorrow's new ids.
-FEW_RARE_CELLS = 100
-UNSEEN_L2_FACTOR = 100
 
 
 def write_synthetic(stage: Stage, data: DataSettings, fingerprint: str) -> DataSettings:
@@ -66,8 +62,8 @@ class Examined:
         """Returns what the stage's manifest records."""
         data, encoder = self.data, self.encoder
         encoder.save(folder / "encoders")
-        log_counts = [_log_counts(field, "warm_start" in self.about) for field in encoder.fields]
-        shared = encoder, log_counts, self.counts.mean_weights(), data, folder
+        small_table_factor = self.about.get("warm_start", {}).get("small_table_factor")
+        shared = encoder, log_counts(encoder, small_table_factor), self.counts.mean_weights(), data, folder
         shards, items = {split: list[Shard]() for split in SPLITS}, 0
         gaps = np.zeros((len(encoder.fields), 4), np.int64)
         for written, found in tasks.results(self.blocks, passes.encode, *shared):
@@ -95,14 +91,6 @@ class Examined:
             "text_format": data.model_dump(include={"delimiter", "backslash_escapes", "columns", "label"}),
             "shards": {split: list(map(asdict, shards[split])) for split in SPLITS},
         }
-
-
-def _log_counts(field: Field, is_warm: bool) -> NDArray[np.float16]:
-    """The L2 on each occurrence of a row is divided by its count."""
-    logs = np.log(field.counts.clip(min=1), dtype=np.float32)
-    if is_warm and isinstance(field, Categorical) and field.counts[UNSEEN_ROW] < FEW_RARE_CELLS:
-        logs[UNSEEN_ROW] -= math.log(UNSEEN_L2_FACTOR)
-    return logs.astype(np.float16)
 
 
 def examine(sources: Sources, data: DataSettings, scratch: UPath) -> Examined:

@@ -54,7 +54,7 @@ class Head(nn.Module):
         self.norms = [module for module in tower.modules() if isinstance(module, nn.BatchNorm1d)]
         self.estimates_statistics = False
         # Gradients are averaged over workers, so one divisor for all gives every row the same weight.
-        self.rows_per_batch = recipe.rows / recipe.steps / workers
+        self.rows_per_batch = recipe.batch_rows / workers
         self.decay = recipe.table_l2 * recipe.counted_rows / self.rows_per_batch
         self.list_fields, self.logit_offset = recipe.list_fields, recipe.logit_offset
         self._layout: _Layout | None = None

@@ -19,6 +19,8 @@ class WarmStart:
     # What is left of the weight of its training rows, for the days that have passed; and of their number.
     decay: float
     rows: float
+    # The mean size of its batches, if that is known.
+    batch_rows: float | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class Recipe:
         }
         if base := prepared.get("warm_start"):
             folders = f"{base['version']}/model/towers/{tower}", f"{base['version']}/optimizers/{tower}"
-            optional["warm_start"] = WarmStart(*folders, base["reused_rows"], base["decay"], base["rows"])
+            past = base["decay"], base["rows"], base.get("batch_rows")
+            optional["warm_start"] = WarmStart(*folders, base["reused_rows"], *past)
         optional |= {"checkpoint_seconds": settings.run.checkpoint_seconds, "uses_triton": settings.cluster.triton}
         return cls(*chosen, prepared["table_sizes"], shards, **optional)
 
@@ -84,6 +87,10 @@ class Recipe:
     def steps(self) -> int:
         """Per epoch. The rows are spread evenly over them, so no last batch is tiny."""
         return math.ceil(self.rows / self.batch_size)
+
+    @property
+    def batch_rows(self) -> float:
+        return self.rows / self.steps
 
     @property
     def table_l2(self) -> float:

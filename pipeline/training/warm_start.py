@@ -4,7 +4,7 @@ This module needs torch alone, so that a driver without TorchRec can store that 
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from safetensors.torch import save as to_bytes
 from torch import Tensor
 from upath import UPath
 
-from pipeline.storage import locate, make_folder
+from pipeline.storage import locate, make_folder, open_ranges
 from pipeline.training import checkpoints
 from pipeline.training.recipe import WarmStart
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pipeline.training.engine import Engine
 
 CHUNK_ROWS = 2**20
+SAMPLE_ROWS = 2**12
 
 
 def store_optimizers(state: UPath, dims: Sequence[int], folder: UPath) -> None:
@@ -41,8 +42,8 @@ def store_optimizers(state: UPath, dims: Sequence[int], folder: UPath) -> None:
 
 
 @torch.no_grad()
-def load(engine: "Engine", start: WarmStart) -> None:
-    """Rows past the stored table's end, and rows that new ids have taken over, keep their initial values."""
+def load(engine: "Engine", start: WarmStart, batch_rows: float) -> None:
+    """Rows past the stored table's end, and rows that new ids have taken over, keep their initial weights."""
     weights, optimizers, state = locate(start.weights), locate(start.optimizers), engine.state()
     engine.tower.load_state_dict(from_bytes((weights / "weights.safetensors").read_bytes()))
     adam = from_bytes((optimizers / "adam.safetensors").read_bytes())
@@ -51,32 +52,47 @@ def load(engine: "Engine", start: WarmStart) -> None:
             tensor.copy_(adam[f"adam.{name}.{key}"])
     reused = from_bytes(locate(start.reused_rows).read_bytes())
     sums = {key: table for tables in state["adagrad"].values() for key, table in tables.items()}
-    for index, table in enumerate(state["tables"].values()):
+    names = [f"table-{index}.safetensors" for index in range(len(state["tables"]))]
+    # Sums that only grew would in time stop the tables from learning. They are of gradients of a batch's mean loss.
+    scale = start.decay * ((start.batch_rows or batch_rows) / batch_rows) ** 2
+    # From a sum of nothing, a row's first step is as long as any, however little its gradient says.
+    floor = scale * _least_median([optimizers / name for name in names]) / 2
+    for index, (name, table) in enumerate(zip(names, state["tables"].values(), strict=True)):
         if not table.local_shards():
             continue
-        name, rows = f"table-{index}.safetensors", reused[str(index)].numpy()
+        rows = reused[str(index)].numpy()
         _fill(table, weights / name, rows, 1.0)
-        # Sums that only grew would in time stop the tables from learning.
-        _fill(sums[_sums_key(index)], optimizers / name, rows, start.decay)
+        _fill(sums[_sums_key(index)], optimizers / name, rows, scale)
+        for shard in sums[_sums_key(index)].local_shards():
+            shard.tensor.clamp_(min=floor)
 
 
 def _sums_key(field: int) -> str:
     return f"{checkpoints.table_name(field)}.momentum1"
 
 
+def _least_median(paths: Sequence[UPath]) -> float:
+    """Of each file's first rows, so every worker finds the same. Sums at the last floor would let it decay away."""
+    samples = (rows[rows > rows.min(initial=np.inf)] for path in paths for _, rows in _read_rows(path, 0, SAMPLE_ROWS))
+    return min((float(np.median(sample)) for sample in samples if len(sample)), default=0.0)
+
+
 def _fill(table: Any, path: UPath, spared: np.ndarray, scale: float) -> None:
-    """Reads only this worker's rows of the file's one matrix."""
     for shard in table.local_shards():
         first_row, first_column = shard.metadata.shard_offsets
-        with path.open("rb") as stream:
-            header = stream.read(int.from_bytes(stream.read(8), "little"))
-            [(rows, dim)] = (entry["shape"] for entry in json.loads(header).values())
-            stream.seek(8 + len(header) + 4 * dim * min(first_row, rows))
-            stop = min(rows, first_row + len(shard.tensor))
-            for start in range(first_row, stop, CHUNK_ROWS):
-                count = min(CHUNK_ROWS, stop - start)
-                stored = np.frombuffer(stream.read(4 * dim * count), np.float32).reshape(count, dim)
-                stored = stored[:, first_column : first_column + shard.tensor.shape[1]]
-                kept = np.flatnonzero(~np.isin(np.arange(start, start + count), spared))
-                target = shard.tensor[start - first_row :, : stored.shape[1]]
-                target[torch.from_numpy(kept)] = torch.from_numpy(stored[kept] * np.float32(scale)).to(target.device)
+        for start, rows in _read_rows(path, first_row, first_row + len(shard.tensor)):
+            stored = rows[:, first_column : first_column + shard.tensor.shape[1]]
+            kept = np.flatnonzero(~np.isin(np.arange(start, start + len(stored)), spared))
+            target = shard.tensor[start - first_row :, : stored.shape[1]]
+            target[torch.from_numpy(kept)] = torch.from_numpy(stored[kept] * np.float32(scale)).to(target.device)
+
+
+def _read_rows(path: UPath, first: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Only these rows of the file's one matrix, as far as it goes: in chunks, each with its first row's number."""
+    with open_ranges(path) as stream:
+        header = stream.read(int.from_bytes(stream.read(8), "little"))
+        [(rows, dim)] = (entry["shape"] for entry in json.loads(header).values())
+        stream.seek(8 + len(header) + 4 * dim * min(first, rows))
+        for start in range(first, min(rows, stop), CHUNK_ROWS):
+            count = min(CHUNK_ROWS, min(rows, stop) - start)
+            yield start, np.frombuffer(stream.read(4 * dim * count), np.float32).reshape(count, dim)

@@ -1,5 +1,6 @@
 """Six days are replayed once, of which the fourth has its labels shuffled. Other tests go on from there."""
 
+import math
 import shutil
 from contextlib import closing
 from types import SimpleNamespace
@@ -20,6 +21,7 @@ from pipeline.stages.daily.candidate import Candidate
 from pipeline.stages.daily.models import models
 from pipeline.stages.daily.retrain import retrain
 from pipeline.storage import locate, read_json
+from pipeline.training.recipe import Recipe
 from tests.daily_log import ADS_PER_DAY, changed, date, day_rows, shuffled_labels, write_day
 from tests.support import run_predict, settings, snapshot
 
@@ -139,6 +141,29 @@ def test_a_few_rare_ids_do_not_sway_the_score_of_unseen_ones(folder):
 
     # With no more L2 than other rows have, they move it by 0.66.
     assert abs(unseen_score(True) - unseen_score(False)) < 0.1
+
+
+def test_on_a_day_of_a_few_busy_new_ids_a_small_field_hardly_moves_the_score(folder):
+    def spread_over_sites():
+        model = load_model(folder / "models")
+        return np.ptp([model.predict(changed(PROBE, site=[site] * len(PROBE))).mean() for site in range(8)])
+
+    ad = np.arange(4000) % 24
+    # Each ad has one site, and those of the last four sites happen to be clicked.
+    click = np.random.default_rng(0).random(4000) < np.where(ad % 8 < 4, 0.1, 0.7)
+    write_day(folder / "log", 7, changed(day_rows(7), ad=[f"busy{one}" for one in ad], site=ad % 8, click=click))
+    run_day(folder, 7, "checks.enabled=false", "gate.enabled=false")
+    assert live(folder)["small_table_factor"] == 1500
+    # With no more L2 than on other days, it is 0.21.
+    assert spread_over_sites() < 0.13
+
+
+def test_a_warm_start_knows_the_size_of_its_bases_batches(folder, tmp_path):
+    chosen, rows = day_settings(folder, 7, f"run.dir={tmp_path}/run"), live(folder)["splits"]["train"]["rows"]
+    write_day(folder / "log", 7)
+    retrain(chosen)
+    recipe = Recipe.of(chosen, "dnn", read_json(locate(f"{tmp_path}/run/prepared/_manifest.json")))
+    assert recipe.warm_start.batch_rows == rows / math.ceil(rows / 128)
 
 
 def test_rollback_restores_the_earlier_scores_exactly_and_no_rerun_undoes_it(replay, folder, capsys):

@@ -113,15 +113,25 @@ def test_a_warm_start_carries_weights_and_optimizers_into_grown_tables(one_worke
     warm_start.store_optimizers(folder / "old", [10] * 4, folder / "optimizers")
     (folder / "reused").write_bytes(save({str(index): np.int64([] if index else [40]) for index in range(4)}))
     grown = replace(recipe, table_sizes=[120, *TABLE_SIZES[1:]])
-    start = WarmStart(f"{folder}/towers/afn", f"{folder}/optimizers", f"{folder}/reused", 0.5, 0)
+    start = WarmStart(f"{folder}/towers/afn", f"{folder}/optimizers", f"{folder}/reused", 0.5, 0, batch_rows=400)
     two_workers(save_started, grown, folder / "fresh", 0)
     two_workers(save_started, replace(grown, warm_start=start), folder / "warm", 0)
 
     old, expected, warm = (whole_state(folder / name) for name in ("old", "fresh", "warm"))
     expected |= {"tower": old["tower"], "adam": old["adam"]}
+    stored = [sums[:, :10] for table in old["adagrad"].values() for sums in table.values()]
+    # Half for the days that have passed, and sixteen times for batches of 100 rows.
+    scale, least_median = 8, min(np.median(sums[sums > sums.min()]) for sums in stored)
     for index, size in enumerate(TABLE_SIZES):
         key, rows = checkpoints.table_key(index), [row for row in range(size) if row != 40]
         expected["tables"][key][rows, :10] = old["tables"][key][rows, :10]
         [new_sums], [old_sums] = (state["adagrad"][f"tables.{key}"].values() for state in (expected, old))
-        new_sums[rows, :10] = old_sums[rows, :10] / 2
+        new_sums[rows, :10] = old_sums[rows, :10] * scale
+        new_sums.clamp_(min=scale * least_median / 2)
     torch.testing.assert_close(warm, expected, rtol=0, atol=0)
+
+
+def test_rows_that_were_never_used_do_not_lower_the_next_floor_of_the_sums(folder):
+    used = np.float32([[1, 2], [3, 4], [5, 6]])
+    (folder / "sums").write_bytes(save({"sums": np.vstack([np.full((100, 2), 0.01, np.float32), used])}))
+    assert warm_start._least_median([folder / "sums"]) == 3.5

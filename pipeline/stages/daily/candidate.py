@@ -25,6 +25,7 @@ from pipeline.stages.report import write_report
 from pipeline.stages.run import MARKER
 from pipeline.storage import copy_into, remove, write_json
 from pipeline.training.progress import Progress
+from pipeline.training.recipe import Recipe
 from pipeline.training.warm_start import store_optimizers
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Candidate(Fit):
         write_report(self.run, {"version": task.name, **decision})
         encoder = Encoder.load(self.run.model / "encoders")
         self._store(manifest, encoder.field_columns)
-        rows = prepared["splits"]["train"]["rows"]
+        rows, warm = prepared["splits"]["train"]["rows"], prepared.get("warm_start", {})
         epochs = {name: len(Progress.read(self.run.tower(name).folder).finished) for name in manifest["towers"]}
         record = {
             "date": day_name(task.day),
@@ -78,7 +79,9 @@ class Candidate(Fit):
             "days": prepared["days"],
             "splits": prepared["splits"],
             "epochs": epochs,
-            "counted_rows": rows + prepared.get("warm_start", {}).get("rows", 0),
+            "counted_rows": rows + warm.get("rows", 0),
+            "small_table_factor": warm.get("small_table_factor", 1),
+            "batch_rows": Recipe.of(self.settings, next(iter(epochs)), prepared).batch_rows,
             "metrics": manifest["metrics"],
             "decision": decision,
         }

@@ -14,6 +14,7 @@ from pipeline.data import passes, tasks
 from pipeline.data.days import DayRule, day_name, day_number
 from pipeline.data.encoder import Encoder, kind_of
 from pipeline.data.health import HISTORY_DAYS, DayStats, DayTotals, change, collapse
+from pipeline.data.l2_counts import crowded_factor
 from pipeline.data.raw.files import RawFile, TextFormat, inspect_files
 from pipeline.data.raw.parts import split_into_parts
 from pipeline.data.raw.sources import Sources
@@ -77,13 +78,17 @@ class Window:
         if task.base is None:
             return Examined(data, self.scratch, blocks, counts, *fit_fields(blocks, sources, data), about)
         decay = (1 - 1 / max(task.settings.window, 2)) ** (task.day - day_number(task.base["date"]))
+        verdicts, encoder, new_pairs = self._grow(blocks, sources, decay)
         about["warm_start"] = {
             "version": str(task.registry.version(task.base["name"])),
             "reused_rows": str(self.live_folder / "reused.safetensors"),
             "decay": decay,
             "rows": decay * task.base["counted_rows"],
+            # Versions of release 0.2 did not record it.
+            "batch_rows": task.base.get("batch_rows"),
+            "small_table_factor": crowded_factor(new_pairs / counts.describe()["train"]["rows"]),
         }
-        return Examined(data, self.scratch, blocks, counts, *self._grow(blocks, sources, decay), about)
+        return Examined(data, self.scratch, blocks, counts, verdicts, encoder, about)
 
     def _files(self, partition: int | None) -> list[RawFile]:
         return inspect_files(self.files[partition], TextFormat.of(self.data))
@@ -154,7 +159,10 @@ class Window:
             "usual": dict(sorted(usual.items())[-HISTORY_DAYS:]),
         }
 
-    def _grow(self, blocks: list[StagedBlock], sources: Sources, decay: float) -> tuple[dict[str, Verdict], Encoder]:
+    def _grow(
+        self, blocks: list[StagedBlock], sources: Sources, decay: float
+    ) -> tuple[dict[str, Verdict], Encoder, float]:
+        """With the most `new_pairs` of any field that is no list."""
         assert self.encoder
         form = self.encoder.cell_format
         grown = list(tasks.results(self.encoder.fields, passes.grow, blocks, form.time_format, decay, self.data))
@@ -162,11 +170,11 @@ class Window:
         reused = {str(index): one.reused_rows for index, one in enumerate(grown)}
         (self.live_folder / "reused.safetensors").write_bytes(save(reused))
         verdicts: dict[str, Verdict] = {}
-        for field, added, forgotten, _ in grown:
+        for field, added, forgotten, *_ in grown:
             kind = kind_of(field)
             changes = f", {added:,} ids new, {forgotten:,} forgotten" if kind == "categorical" else ""
             verdicts.setdefault(field.column, Verdict(kind, f"{len(field.counts):,} table rows{changes}"))
         unused = Verdict(SET_ASIDE, "not in the live model; from_scratch=true looks at it again")
-        return verdicts | {name: unused for name in sources.features if name not in verdicts}, Encoder(
-            [one.field for one in grown], form
-        )
+        verdicts |= {name: unused for name in sources.features if name not in verdicts}
+        new_pairs = max((one.new_pairs for one in grown[self.encoder.list_fields :]), default=0)
+        return verdicts, Encoder([one.field for one in grown], form), new_pairs
