@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-import numpy as np
-
-from pipeline.metrics import Metrics, auc, auc_influence
+from pipeline.metrics import Metrics, auc
 from pipeline.settings.daily import CheckSettings
 
 # A change must also be this many standard errors, so that a small day is not stopped for its noise.
@@ -68,11 +66,11 @@ def change(day: DayStats, usual: Sequence[DayStats], checks: CheckSettings) -> s
 def collapse(live: Metrics, live_auc: float, checks: CheckSettings) -> str | None:
     """Says so if the live model has lost most of its skill on a day. `live_auc` is what it scored on its own."""
     _, amounts = live.scores.totals()
-    if live_auc > 0.5 and amounts.sum(axis=0).all():
-        error = math.sqrt((amounts * np.square(auc_influence(amounts))).sum())
-        if auc(amounts) + STANDARD_ERRORS * error < 0.5 + checks.min_lift * (live_auc - 0.5):
-            return (
-                f"the live model's AUC on it is {auc(amounts):.3f}, down from {live_auc:.3f}, so its labels or "
-                "features no longer mean what they did (checks.min_lift)"
-            )
+    if live_auc <= 0.5 or not amounts.sum(axis=0).all():
+        return None
+    if auc(amounts) + STANDARD_ERRORS * live.auc_error() < 0.5 + checks.min_lift * (live_auc - 0.5):
+        return (
+            f"the live model's AUC on it is {auc(amounts):.3f}, down from {live_auc:.3f}, so its labels or "
+            "features no longer mean what they did (checks.min_lift)"
+        )
     return None
