@@ -1,23 +1,6 @@
 defaults:
-  - fit
+  - daily
   - _self_
 
 registry: ???
-date: null
-window: 14
-from_scratch: false
 keep_versions: 14
-
-checks:
-  enabled: true
-  min_rows: 0.33
-  click_odds: 2.0
-  null_rise: 0.2
-  min_lift: 0.4
-
-gate:
-  enabled: true
-  auc: 0.001
-  logloss: 0.002
-  calibration: 0.02
-  standard_errors: 3.0

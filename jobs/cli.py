@@ -13,6 +13,7 @@ JOBS = {
     "evaluate": "measure towers and blend, and export the model",
     "predict": "score raw files with an exported model",
     "retrain": "train on a day of a log, gate the model, and promote it in a registry",
+    "backtest": "replay a log's last days as retrain would, and score each next day",
     "models": "list, promote and roll back a registry's versions",
     "compare": "train several models over seeds on one prepared data set, and tabulate them",
     "plan": "show how the tables would be sharded on a described cluster",

@@ -10,8 +10,9 @@ from omegaconf import OmegaConf
 
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, read_slice
+from pipeline.dataset.splits import SPLITS
 from pipeline.settings.compare import CompareSettings
-from pipeline.settings.daily import ModelsSettings, RetrainSettings
+from pipeline.settings.daily import BacktestSettings, ModelsSettings, RetrainSettings
 from pipeline.settings.fit import FitSettings, PredictSettings
 from pipeline.settings.plan import PlanSettings
 from pipeline.settings.section import validate
@@ -23,6 +24,7 @@ KINDS = {
     "predict": PredictSettings,
     "plan": PlanSettings,
     "retrain": RetrainSettings,
+    "backtest": BacktestSettings,
     "models": ModelsSettings,
     "compare": CompareSettings,
 }
@@ -62,10 +64,11 @@ def metrics_of(folder):
     return json.loads((folder / "metrics.json").read_text())
 
 
-def prepared_rows(run):
+def prepared_rows(run, splits=SPLITS):
     return {
         split: Rows.concatenate([read_slice(run.prepared.folder, ShardSlice(split, s.name, 0, s.rows)) for s in shards])
         for split, shards in run.prepared.finished().shards.items()
+        if split in splits
     }
 
 

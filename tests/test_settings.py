@@ -90,11 +90,11 @@ def test_defaults_follow_the_data(rows, batch, l2):
     assert (recipe.batch_size, recipe.table_l2) == (batch, pytest.approx(l2, rel=0.1))
 
 
-@pytest.mark.parametrize(("overrides", "l2"), [((), 0.015), (("train.table_l2=0.2",), 0.2)])
-def test_a_warm_start_averages_evenly_and_has_a_tenth_of_the_default_l2(overrides, l2):
-    shards, start = {"train": [Shard("only", 50_000)]}, WarmStart("", "", 1, 100)
+@pytest.mark.parametrize(("overrides", "l2"), [((), 0.15), (("train.table_l2=0.2",), 0.2)])
+def test_a_warm_start_takes_one_pass_and_averages_evenly(overrides, l2):
+    shards, start = {"train": [Shard("only", 50_000)]}, WarmStart("", 1, 100)
     recipe = Recipe(settings(*overrides), "afn", Prepared(features=[], shards=shards, warm_start=start))
-    assert (recipe.average_power, recipe.table_l2) == (1, l2)
+    assert (recipe.epochs, recipe.average_power, recipe.table_l2) == (1, 1, l2)
 
 
 def test_a_new_setting_restarts_a_daily_model_only_once_it_leaves_its_default():

@@ -21,8 +21,8 @@ from pipeline.models.ops.tuning import tuned
 from pipeline.models.tower import build_tower
 from pipeline.run.folder import Run
 from pipeline.runtime.embedded import embedded_ray
-from pipeline.training.l2_counts import LogCounts
 from pipeline.training.recipe import Recipe
+from pipeline.training.table_rows import TableRows
 
 # More than one of the windows in which Ray Data reads.
 STREAMED_ROWS = 600_000
@@ -51,7 +51,7 @@ def _engine_cost(case: str, run: Run, recipe: Recipe, size: int) -> dict[str, fl
     from pipeline.training.engine import Engine
 
     join_alone()
-    engine, rows = Engine(recipe, LogCounts.load(run.prepared.folder, recipe.prepared), CPU), prepared_rows(run)
+    engine, rows = Engine(recipe, TableRows.load(run.prepared.folder, recipe), CPU), prepared_rows(run)
     batches = (rows[start : start + size] for start in range(0, len(rows), size))
     return {case: _timed(engine.train(batches, size)) / size}
 
@@ -91,7 +91,7 @@ def _feed_cost(case: str, run: Run, recipe: Recipe) -> dict[str, float]:
         from pipeline.runtime.datasets import prepared_dataset, stream_rows
         from pipeline.training.batches import RowStream, collate
 
-        counts = LogCounts.load(run.prepared.folder, recipe.prepared)
+        counts = TableRows.load(run.prepared.folder, recipe)
         whole, steps = [(0, recipe.rows)], recipe.rows // BATCH
         epochs = (training_slices(recipe.prepared.shards["train"], 0, epoch, whole) for epoch in range(FED_EPOCHS))
         blocks = stream_rows(

@@ -28,8 +28,8 @@ from pipeline.serving.manifest import ModelManifest
 from pipeline.stages.combine import blend
 from pipeline.stages.evaluate import export, measure
 from pipeline.storage import locate
-from pipeline.training.l2_counts import LogCounts
 from pipeline.training.recipe import Recipe
+from pipeline.training.table_rows import TableRows
 
 SMALL_ROWS, PREPARED_ROWS = 10_000, 2_000_000
 TOWERS = "afn", "dnn"
@@ -78,8 +78,8 @@ def _our_costs(cases: list[str], run: Run) -> dict[str, float]:
     source, towers = partial(map, partial(read_slice, run.prepared.folder)), run.tower_folders(TOWERS)
     with TemporaryDirectory() as folder:
         recipes = {name: Recipe(settings_of([]), name, run.prepared.finished()) for name in TOWERS}
-        counts = LogCounts.load(run.prepared.folder, run.prepared.finished())
-        loops = [TowerLoop(recipes[name], counts, source, locate(folder) / name, CPU) for name in TOWERS]
+        table_rows = partial(TableRows.load, run.prepared.folder)
+        loops = [TowerLoop(recipes[name], table_rows, source, locate(folder) / name, CPU) for name in TOWERS]
         made_from = ModelManifest.of(run.model).made_from
 
         def checkpoint() -> None:
@@ -87,7 +87,7 @@ def _our_costs(cases: list[str], run: Run) -> dict[str, float]:
                 loop.recovery.save_position(loop._start_of(1))
 
         actions = [
-            lambda: [loop._validate(loop._stream(loop._scoring_slices("valid")), 1) for loop in loops],
+            lambda: [loop._validate(loop._stream(loop._scoring_slices("valid"))) for loop in loops],
             checkpoint,
             lambda: blend(run, towers),
             lambda: measure(run, towers, run.combiner.finished().combiner),

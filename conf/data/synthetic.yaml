@@ -21,9 +21,12 @@ lists: []
 sequences: []
 timestamps: []
 ignore: []
+trusted: []
+past_rates: true
 crosses: []
 intersections: []
 
+split: auto
 held_out_share: 0.1
 negative_rate: 1.0
 seed: 0
@@ -41,3 +44,4 @@ paper_neurons: 1500
 synthetic:
   shape: small
   rows: 100000
+  days: 10

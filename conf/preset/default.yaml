@@ -6,5 +6,6 @@ train:
   learning_rate: 0.002
   table_learning_rate: 0.01
   table_l2: null
+  unseen_rate: 0.02
   average_weights: true
   precision: auto

@@ -9,7 +9,10 @@ train:
   batch_size: 4096
   learning_rate: 0.001
   table_l2: 0.0
+  unseen_rate: 0.0
   average_weights: false
+data:
+  past_rates: false
 cluster:
   # This AFN costs ten times its DNN, so it is quicker to give each in turn all the CPUs.
   side_by_side: false

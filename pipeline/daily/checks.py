@@ -25,7 +25,7 @@ class DayTotals:
     rows: int = 0
     clicks: int = 0
     missing: Counter[str] = field(default_factory=Counter)
-    # Of the live model, on a sample.
+    # Of the live model, on the newest day, and on a sample of any other.
     live: Metrics = field(default_factory=Metrics)
 
     def merge(self, other: DayTotals) -> None:
@@ -59,7 +59,7 @@ def change(day: DayStats, usual: Sequence[DayStats], checks: CheckSettings) -> s
 def collapse(live: Metrics, live_auc: float, checks: CheckSettings) -> str | None:
     """Says so if the live model has lost most of its skill on a day. `live_auc` is what it scored on its own."""
     _, amounts = live.scores.totals()
-    if live_auc <= 0.5 or not amounts.sum(axis=0).all():
+    if live_auc <= 0.5 or not live.has_both_classes:
         return None
     if auc(amounts) + STANDARD_ERRORS * live.auc_error() < 0.5 + checks.min_lift * (live_auc - 0.5):
         return (

@@ -8,7 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from upath import UPath
 
-from pipeline.dataset.splits import EXCLUDED, SplitRule, thinned
+from pipeline.dataset.splits import DRAWN, EXCLUDED, TRAIN
+from pipeline.dataset.targets import Targets
 from pipeline.errors import UserError
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.files import list_location, read_partition
@@ -37,12 +38,12 @@ class DayFiles:
     def find(cls, data: DataSettings, days: Sequence[int]) -> DayFiles:
         """Enters no other day's partition. Only the last day's must be in order."""
         try:
-            return cls(_list_days(data, days), {})
+            return cls(list_days(data, days), {})
         except UserError:
-            files, refused = _list_days(data, days[-1:]), {}
+            files, refused = list_days(data, days[-1:]), {}
         for day in days[:-1]:
             try:
-                files |= _list_days(data, [day])
+                files |= list_days(data, [day])
             except UserError as error:
                 refused[day] = str(error)
         return cls(files, refused)
@@ -51,8 +52,12 @@ class DayFiles:
         listed = self.files.get(day, self.files.get(None, {}))
         return fingerprint([(str(path), entry.version) for path, entry in listed.items()])
 
+    def file_versions(self, day: int) -> dict[UPath, str]:
+        return {path: fingerprint(str(path), entry.version) for path, entry in self.files.get(day, {}).items()}
 
-def _list_days(data: DataSettings, days: Collection[int]) -> dict[int | None, dict[UPath, Listed]]:
+
+def list_days(data: DataSettings, days: Collection[int] | None) -> dict[int | None, dict[UPath, Listed]]:
+    """The files of those days, or of all."""
     day_of: dict[str, int] = {}
     form = CellFormat(time_format=data.time_format, time_zone=data.time_zone)
 
@@ -60,7 +65,7 @@ def _list_days(data: DataSettings, days: Collection[int]) -> dict[int | None, di
         if folder.startswith(f"{data.date}=") and folder not in day_of:
             [seconds] = read_times(pa.array([read_partition(folder)[1]], pa.string()), form).seconds.tolist()
             day_of[folder] = seconds // DAY
-        return folder not in day_of or day_of[folder] in days
+        return folder not in day_of or days is None or day_of[folder] in days
 
     assert data.train
     grouped: dict[int | None, dict[UPath, Listed]] = {}
@@ -72,33 +77,13 @@ def _list_days(data: DataSettings, days: Collection[int]) -> dict[int | None, di
     return {day: files for day, files in grouped.items() if day is not None or not day_of}
 
 
-@dataclass(frozen=True)
-class DayRule:
-    """Deals the rows of one partition, or of the files in none. A day's rows are cut the same way in every run."""
+def days_of(partition: int | None, targets: Targets) -> NDArray[np.int64]:
+    """Of the rows of one partition, or of the files in none."""
+    assert targets.seconds is not None
+    return targets.seconds // DAY if partition is None else np.full(len(targets.seconds), partition)
 
-    partition: int | None
-    # The number of the first row of those files.
-    first_row: int
-    data: DataSettings
-    # Valid and test come from the newest day.
-    newest: int
-    whole_days: Collection[int] = ()
-    # The day of which an earlier run held rows out, and which now has only those to give.
-    leftover_day: int | None = None
 
-    def days(self, rows: int, seconds: NDArray[np.int64] | None) -> NDArray[np.int64]:
-        assert seconds is not None
-        return seconds // DAY if self.partition is None else np.full(rows, self.partition)
-
-    def thirds(self, rows: NDArray[np.int64]) -> NDArray:
-        """Each row's split, were its day the newest."""
-        share = self.data.held_out_share
-        return SplitRule([(1 - 2 * share, share, share)], [], self.data.seed, 1).assign(
-            rows - self.first_row, rows, None
-        )
-
-    def assign(self, rows: NDArray[np.int64], labels: NDArray, seconds: NDArray[np.int64] | None) -> NDArray:
-        days, thirds = self.days(len(rows), seconds), self.thirds(rows)
-        trains = np.isin(days, list(self.whole_days)) | ((days == self.leftover_day) & (thirds > 0))
-        splits = np.where(days == self.newest, thirds, np.where(trains, 0, EXCLUDED))
-        return thinned(splits, rows, labels, self.data.seed, self.data.negative_rate)
+def day_scope(partition: int | None, training: Sequence[int], drawn: Sequence[int], targets: Targets) -> NDArray:
+    """Valid and test are drawn from the days in `drawn`."""
+    days = days_of(partition, targets)
+    return np.select([np.isin(days, drawn), np.isin(days, training)], [DRAWN, TRAIN], EXCLUDED)

@@ -33,6 +33,7 @@ class Decision:
     # The version that was live.
     against: str | None
     comparisons: list[Comparison]
+    beats_a_constant: bool = True
 
 
 def compare(blocks: PairedBlocks, gate: GateSettings) -> list[Comparison]:

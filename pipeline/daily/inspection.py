@@ -1,4 +1,4 @@
-"""One task's look at a staged block: its days' totals, and the live model's scores on some of its rows."""
+"""One task's look at a staged block: its days' totals, and the live model's scores."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -9,7 +9,7 @@ import pyarrow as pa
 from upath import UPath
 
 from pipeline.daily.checks import DayTotals
-from pipeline.daily.days import DayRule
+from pipeline.daily.days import days_of
 from pipeline.dataset.logits import write_logits
 from pipeline.dataset.shards import shard_name
 from pipeline.dataset.splits import SPLITS
@@ -19,37 +19,37 @@ from pipeline.errors import CellError
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import blaming_cells
 from pipeline.serving.model import cached_model
+from pipeline.settings.data import DataSettings
 
-# Of each block, beside the newest day's test rows.
+# Of each block, beside all the rows of the newest day.
 SAMPLE_ROWS = 2**13
 
 
 @dataclass(frozen=True)
 class Inspection:
-    rule: DayRule
+    data: DataSettings
+    # The day that the block's files are of, if they are in a day's folder.
+    partition: int | None
+    newest: int
     days: Collection[int]
     features: Collection[str]
-    # The live model, if it is to score; and where its logits on the test rows go.
+    # The live model, if it is to score.
     live: UPath | None
-    live_logits: UPath
     # Whether the candidate takes over the live model's fields, which must then read every cell.
     is_warm: bool
 
 
 def inspect(block: StagedBlock, task: Inspection) -> dict[int, DayTotals]:
-    columns, rows = block.all_cells(), block.row_numbers()
-    targets = Targets.read(columns, task.rule.data)
-    days, labels = task.rule.days(len(rows), targets.seconds), targets.labels.clip(min=0)
-    is_wanted = np.isin(days, list(task.days))
-    is_test = (days == task.rule.newest) & (task.rule.thirds(rows) == SPLITS.index("test"))
-    is_scored = is_test.copy()
+    columns = block.all_cells()
+    targets = Targets.read(columns, task.data)
+    days, labels = days_of(task.partition, targets), targets.labels.clip(min=0)
+    is_wanted, is_scored = np.isin(days, list(task.days)), days == task.newest
     is_scored[np.flatnonzero(is_wanted)[:: is_wanted.sum() // SAMPLE_ROWS + 1]] = True
-    logits = np.zeros(len(rows), np.float32)
+    logits = np.zeros(len(days), np.float32)
     if task.live and is_scored.any():
         with blaming_cells(block.spans):
             logits[is_scored] = _live_logits(columns, np.flatnonzero(is_scored), task.live, task.is_warm)
-        if is_test.any():
-            write_logits(task.live_logits, "test", shard_name(rows[is_test]), rows[is_test], logits[is_test])
+        block.put("live", logits)
 
     missing = {name: columns[name].is_missing() for name in sorted(task.features)}
     found = {}
@@ -59,8 +59,15 @@ def inspect(block: StagedBlock, task: Inspection) -> dict[int, DayTotals]:
         found[day] = DayTotals(int(chosen.sum()), int(labels[chosen].sum()), gaps)
         if task.live:
             sample = chosen & is_scored
-            found[day].live.add(logits[sample], labels[sample], np.ones(sample.sum()))
+            found[day].live.add(logits[sample], labels[sample], targets.all_weights[sample])
     return found
+
+
+def write_test_logits(block: StagedBlock, folder: UPath) -> None:
+    """The live model's, as a tower's are stored."""
+    if (is_test := block.roles() // 2 == SPLITS.index("test")).any():
+        rows = block.row_numbers()[is_test]
+        write_logits(folder, "test", shard_name(rows), rows, block.get("live")[is_test])
 
 
 def _live_logits(columns: dict[str, Cells], rows: np.ndarray, folder: UPath, is_warm: bool) -> np.ndarray:

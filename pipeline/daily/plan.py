@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from upath import UPath
+
 from pipeline.daily.days import DayFiles, day_name, day_number
 from pipeline.daily.registry import Record, Registry
 from pipeline.dataset.manifest import BadDay
 from pipeline.errors import UserError
+from pipeline.readers.listing import Listed
 from pipeline.settings.daily import RetrainSettings
 from pipeline.settings.fingerprints import effective, effective_tower
 from pipeline.settings.section import Effect
@@ -54,17 +57,27 @@ class RetrainPlan:
 
     @property
     def base_day(self) -> int | None:
-        """Whose held-out rows the base has not trained on."""
         return day_number(self.base.date) if self.base else None
 
-    @property
-    def is_base_day_unchanged(self) -> bool:
-        """Whether those rows can still be told from the rest."""
-        assert self.base
-        return self.base.days.read[self.base.date] in (
-            None,
-            self.listing.version(day_number(self.base.date)),
-        )
+    @cached_property
+    def rival(self) -> Record | None:
+        """The version to compare with: the live one or, if that has learned this day, the one that it replaced."""
+        if self.live is None or self.live.date < day_name(self.day):
+            return self.live
+        earlier = map(self.registry.record, reversed(self.registry.pointer().stack))
+        found = next((record for record in earlier if record.date < day_name(self.day)), None)
+        return found if found and self.registry.has_model(found.name) else None
+
+    def files(self, partition: int | None) -> dict[UPath, Listed]:
+        """Of the base's own day, only those that came after it was trained."""
+        files = self.listing.files.get(partition, {})
+        if self.base is None or partition is None or partition != self.base_day:
+            return files
+        days = self.base.days
+        if days.read[self.base.date] in (None, self.listing.version(partition)):
+            return {}
+        versions, known = self.listing.file_versions(partition), set(days.newest_files or ())
+        return {path: entry for path, entry in files.items() if versions[path] not in known}
 
     @cached_property
     def listing(self) -> DayFiles:
@@ -85,7 +98,7 @@ class RetrainPlan:
     @property
     def days(self) -> list[int]:
         """Those to read."""
-        return [day for day in self._unseen if day not in self.skipped]
+        return [day for day in self._unseen if day not in self.skipped and (day != self.base_day or self.files(day))]
 
     @cached_property
     def data_fingerprint(self) -> str:

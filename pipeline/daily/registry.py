@@ -7,6 +7,7 @@ which only one of two racing writers can do.
 import fnmatch
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import Field, computed_field
 from upath import UPath
@@ -18,6 +19,7 @@ from pipeline.errors import UserError, did_you_mean
 from pipeline.evaluation.metrics import Results
 from pipeline.formats.document import Document
 from pipeline.serving.manifest import ModelManifest
+from pipeline.settings.fit import ENSEMBLE
 from pipeline.storage import locate, names_in, remove
 
 MARKER, RECORD = "registry.json", "version.json"
@@ -44,10 +46,16 @@ class Record(_Marker):
     splits: dict[str, SplitSummary]
     epochs: dict[str, int]
     counted_rows: float
-    small_table_factor: float = 1
     batch_rows: float | None = None
     metrics: Results
+    # The live model's metrics on the whole of this version's day, before anything had learned it.
+    forward: dict[str, Any] | None = None
     decision: Decision
+
+    @property
+    def expected(self) -> dict[str, Any]:
+        """The metrics that best foretell its next day's."""
+        return self.forward or self.metrics[ENSEMBLE]["test"]
 
 
 class Pointer(_Marker):

@@ -3,29 +3,31 @@
 A bad newest day stops the run. An earlier one is left out, and named, so that it stops no later day.
 """
 
+import math
 from collections import defaultdict
-from dataclasses import replace
+from functools import partial
 
-from safetensors.numpy import save
 from upath import UPath
 
 from pipeline.daily.checks import HISTORY_DAYS, DayTotals, change, collapse
-from pipeline.daily.days import DayRule, day_name, day_number
-from pipeline.daily.inspection import Inspection, inspect
+from pipeline.daily.days import day_name, day_number, day_scope
+from pipeline.daily.inspection import Inspection, inspect, write_test_logits
 from pipeline.daily.plan import RetrainPlan
 from pipeline.dataset import passes
+from pipeline.dataset.event_times import TIME_NAME
 from pipeline.dataset.manifest import BadDay, Days, WarmStart
-from pipeline.dataset.preparation import StagedData, Tasks, fit_fields, split_rows, stage_parts
+from pipeline.dataset.preparation import Fields, StagedData, fit_fields, stage_parts
 from pipeline.dataset.sources import Sources
-from pipeline.dataset.staging import POSITION_BITS, StagedBlock
+from pipeline.dataset.splitting import Splitter
+from pipeline.dataset.staging import StagedBlock, Tasks
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder
 from pipeline.features.inference import SET_ASIDE, InferredColumn
+from pipeline.features.past_rates import PastRate
 from pipeline.readers.files import RawFile, TextFormat, inspect_files, with_rows
 from pipeline.readers.parts import split_into_parts
-from pipeline.settings.fit import ENSEMBLE
-from pipeline.storage import make_folder, remove
-from pipeline.training.l2_counts import small_table_factor_for
+from pipeline.serving.manifest import ModelManifest
+from pipeline.storage import remove
 
 
 def _unread(reason: str) -> BadDay:
@@ -39,12 +41,13 @@ class Window:
         self.task, self.data, self.files = plan, plan.settings.data, plan.listing.files
         self.scratch, self.live_folder, self.run_tasks = scratch, live_folder, run_tasks
         self.model = plan.registry.version(plan.live.name) / "model" if plan.live else None
+        scores = plan.rival and (plan.settings.checks.enabled or plan.settings.gate.enabled)
+        self.rival = plan.registry.version(plan.rival.name) / "model" if plan.rival and scores else None
         self.encoder = Encoder.load(self.model / "encoders") if self.model else None
         self.bad = {day: _unread(reason) for day, reason in plan.listing.refused.items()} | plan.skipped
         self.totals: dict[int, DayTotals] = defaultdict(DayTotals)
         # By partition.
-        self.blocks: dict[str, list[StagedBlock]] = {}
-        self.rules: dict[str, DayRule] = {}
+        self.blocks: dict[int | None, list[StagedBlock]] = {}
 
     def stage_data(self) -> StagedData:
         task, data = self.task, self.data
@@ -68,32 +71,33 @@ class Window:
                 self.bad[partition] = _unread(str(error))
             first_index += len(self.files[partition])
         good = self._check()
-        # If late files have joined the base's day, it is better to repeat some of its rows than to lose others.
-        leftover = task.base_day if task.base_day in good and task.is_base_day_unchanged else None
-        whole = [day for day in good if day != leftover]
-        rules = {key: replace(rule, whole_days=whole, leftover_day=leftover) for key, rule in self.rules.items()}
-        blocks = [block for key, rule in rules.items() if rule.partition in (None, *good) for block in self.blocks[key]]
-        counts = split_rows(blocks, rules, sources, data, self.run_tasks)
-        days = self._describe(good)
-        if task.base is None:
-            return StagedData(
-                data, self.scratch, blocks, counts, *fit_fields(blocks, sources, data, self.run_tasks), days
-            )
-        decay = (1 - 1 / max(task.settings.window, 2)) ** (task.day - day_number(task.base.date))
-        inferred, encoder, new_pairs = self._grow(blocks, sources, decay)
-        start = WarmStart(
-            str(task.registry.version(task.base.name)),
-            str(self.live_folder / "reused.safetensors"),
-            decay,
-            decay * task.base.counted_rows,
-            task.base.batch_rows,
-            small_table_factor_for(new_pairs / counts.describe()["train"]["rows"]),
+        # The live model has learned every earlier day, so it can be compared on the newest alone.
+        drawn = [task.day] if task.live else good
+        partitions = [partition for partition in self.blocks if partition in (None, *good)]
+        scopes = {str(partition): partial(day_scope, partition, good, drawn) for partition in partitions}
+        blocks = [block for partition in partitions for block in self.blocks[partition]]
+        rule, counts = Splitter(blocks, scopes, sources, data, self.run_tasks, True, len(drawn) == 1).split()
+        if self.rival:
+            list(self.run_tasks(blocks, write_test_logits, self.live_folder))
+        live = self.totals[task.day].live
+        forward = live.result() if live.has_both_classes else None
+        staged = partial(
+            StagedData, data, self.scratch, blocks, rule, counts, days=self._describe(good), forward=forward
         )
-        return StagedData(data, self.scratch, blocks, counts, inferred, encoder, days, start)
+        if task.base is None:
+            return staged(fit_fields(blocks, rule, counts, sources, data, self.run_tasks))
+        assert self.model
+        decay = (1 - 1 / max(task.settings.window, 2)) ** (task.day - day_number(task.base.date))
+        version, rows = str(task.registry.version(task.base.name)), decay * task.base.counted_rows
+        return staged(
+            self._grow(blocks, sources, decay),
+            warm_start=WarmStart(version, decay, rows, task.base.batch_rows),
+            base_logit=ModelManifest.of(self.model).logit_offset - math.log(data.negative_rate),
+        )
 
     def _files(self, partition: int | None) -> list[RawFile]:
         return inspect_files(
-            self.files[partition], TextFormat.of(self.data, self.encoder.columns if self.encoder else ())
+            self.task.files(partition), TextFormat.of(self.data, self.encoder.columns if self.encoder else ())
         )
 
     def _read(self, partition: int | None, files: list[RawFile], sources: Sources, first_index: int) -> None:
@@ -106,20 +110,24 @@ class Window:
             if partition is None or task.live is None or day_name(partition) >= task.live.date:
                 file.require([name for name in known if name not in data.ignore], "a feature of the live model")
         everywhere = set.intersection(*(set(file.columns) for file in with_rows(files)))
-        columns = [*features, *(name for name in known if name in everywhere)]
+        # A warm start may be split by a time that is no feature.
+        clocks = (
+            name
+            for name, role in sources.features.items()
+            if role == "timestamps" or (role is None and TIME_NAME.search(name))
+        )
+        columns = [*features, *(name for name in (*known, *clocks) if name in everywhere)]
         form = self.encoder.cell_format if self.encoder and task.base else sources.cell_format(data)
         parts = [(str(partition), part) for part in split_into_parts(files, first_index)]
-        blocks, _ = stage_parts(parts, columns, form, data, self.scratch, self.run_tasks)
+        blocks = stage_parts(parts, columns, form, data, self.scratch, self.run_tasks)
 
-        rule = DayRule(partition, first_index << POSITION_BITS, data, task.day)
-        live = self.model if task.settings.checks.enabled or task.settings.gate.enabled else None
         inspection = Inspection(
-            rule, task.days, everywhere.intersection(features), live, self.live_folder, bool(task.base)
+            data, partition, task.day, task.days, everywhere.intersection(features), self.rival, bool(task.base)
         )
         for found in list(self.run_tasks(blocks, inspect, inspection)):
             for day, totals in found.items():
                 self.totals[day].merge(totals)
-        self.blocks[str(partition)], self.rules[str(partition)] = blocks, rule
+        self.blocks[partition] = blocks
 
     def _check(self) -> list[int]:
         """The days that can be trusted."""
@@ -130,7 +138,7 @@ class Window:
         usual, live_auc = [totals.stats() for totals in self.totals.values()], None
         if task.live:
             usual = list(task.live.days.usual.values())
-            live_auc = task.live.metrics[ENSEMBLE]["test"]["auc"]
+            live_auc = (task.rival or task.live).expected["auc"]
         for day, totals in self.totals.items():
             reason = change(totals.stats(), usual, checks) if checks.enabled else None
             # Turning the checks off vouches for the newest day's labels, and for no other's.
@@ -150,7 +158,7 @@ class Window:
         task, first = self.task, day_name(self.task.window[0])
         # With the checks off, the operator has declared these days to be what is usual now.
         usual = task.live.days.usual if task.live and task.settings.checks.enabled else {}
-        fresh = good if task.settings.checks.enabled else [task.day]
+        fresh = [day for day in good if day != task.base_day] if task.settings.checks.enabled else [task.day]
         usual = usual | {day_name(day): self.totals[day].stats() for day in fresh}
         seen = {*map(day_name, good), *(task.base.days.seen if task.base else [])}
         return Days(
@@ -159,23 +167,19 @@ class Window:
             sorted(day for day in seen if day >= first),
             {day_name(day): bad for day, bad in sorted(self.bad.items())},
             dict(sorted(usual.items())[-HISTORY_DAYS:]),
+            list(task.listing.file_versions(task.day).values()),
         )
 
-    def _grow(
-        self, blocks: list[StagedBlock], sources: Sources, decay: float
-    ) -> tuple[dict[str, InferredColumn], Encoder, float]:
-        """With the most `new_pairs` of any field that is no list."""
+    def _grow(self, blocks: list[StagedBlock], sources: Sources, decay: float) -> Fields:
         assert self.encoder
-        form = self.encoder.cell_format
-        grown = list(self.run_tasks(self.encoder.fields, passes.grow, blocks, decay, self.data))
-        make_folder(self.live_folder)
-        reused = {str(index): one.reused_rows for index, one in enumerate(grown)}
-        (self.live_folder / "reused.safetensors").write_bytes(save(reused))
+        form, stored = self.encoder.cell_format, self.encoder.fields
+        grown = list(self.run_tasks(stored, passes.grow, blocks, form, decay, self.data, False))
         inferred: dict[str, InferredColumn] = {}
-        for field, added, forgotten, *_ in grown:
-            changes = f", {added:,} ids new, {forgotten:,} forgotten" if field.kind == "categorical" else ""
+        for field, forgotten, new_rows in (one for one in grown if not isinstance(one.field, PastRate)):
+            changes = f", {len(new_rows):,} ids new, {forgotten:,} forgotten" if field.kind == "categorical" else ""
             inferred.setdefault(field.column, InferredColumn(field.kind, f"{len(field.counts):,} table rows{changes}"))
         unused = InferredColumn(SET_ASIDE, "not in the live model; from_scratch=true looks at it again")
         inferred |= {name: unused for name in sources.features if name not in inferred}
-        new_pairs = max((grown[field].new_pairs for field in self.encoder.schema.singles), default=0)
-        return inferred, Encoder([one.field for one in grown], form), new_pairs
+        # The new rows get the live model's past rates, which have not counted their labels.
+        fields = [old if isinstance(old, PastRate) else new.field for old, new in zip(stored, grown, strict=True)]
+        return Fields(inferred, Encoder(fields, form), grown=grown)

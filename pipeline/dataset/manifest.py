@@ -6,9 +6,15 @@ from typing import Any
 
 from pipeline.dataset.coverage import Coverage
 from pipeline.dataset.shards import Shard
+from pipeline.dataset.splits import CATCH_UP
 from pipeline.dataset.targets import SplitSummary
 from pipeline.formats.document import StageManifest
 from pipeline.models.schema import Feature, Schema
+
+# An AUC on fewer has a standard error of about 0.05.
+FEW_CLICKS = 30
+# In the prepared folder: the table rows that new ids take, under SPLIT/TABLE for the split that first trains them.
+NEW_ROWS = "new_rows.safetensors"
 
 
 @dataclass(frozen=True)
@@ -38,19 +44,19 @@ class Days:
     bad: dict[str, BadDay]
     # The last good ones, which later days are held against.
     usual: dict[str, DayStats]
+    # The version of each file of the newest day, so that the next run can tell those that came late.
+    newest_files: list[str] | None = None
 
 
 @dataclass(frozen=True)
 class WarmStart:
-    # The folder of the version to start from, and the file of the table rows that new ids have taken over.
+    # The folder of the version to start from.
     version: str
-    reused_rows: str
     # What is left of the weight of its training rows, for the days that have passed; and of their number.
     decay: float
     rows: float
     # The mean size of its batches, which release 0.2 did not record.
     batch_rows: float | None = None
-    small_table_factor: float = 1
 
 
 class Prepared(StageManifest):
@@ -60,18 +66,25 @@ class Prepared(StageManifest):
     shards: dict[str, list[Shard]]
     # Of all lists together.
     items_per_row: float = 0
-    # Corrects the logits of a tower that trained on a share of the non-clicks.
+    # What a tower's output is added to: in training, and elsewhere, where that also corrects for down-sampling.
+    base_logit: float = 0
     logit_offset: float = 0
+    # Of the training rows. Release 0.2 did not record it, and no default follows it there.
+    click_rate: float | None = None
+    # Whether the test rows are scored after the catch-up.
+    tests_last: bool = False
     text_format: dict[str, Any] = {}
     is_synthetic: bool = False
-    # For the user: each column's name, kind and description; and the columns that give the label away.
+    # For the user: each column's name, kind and description; and what the splits go by.
     columns: list[tuple[str, str, str]] = []
-    leaks: list[str] = []
+    split_by: str = ""
     splits: dict[str, SplitSummary] = {}
     coverage: list[Coverage] = []
     # Of a retrain.
     days: Days | None = None
     warm_start: WarmStart | None = None
+    # The live model's metrics on the whole newest day.
+    forward: dict[str, Any] | None = None
 
     @cached_property
     def feature_schema(self) -> Schema:
@@ -80,6 +93,22 @@ class Prepared(StageManifest):
     @property
     def ids_per_row(self) -> float:
         return len(self.feature_schema.singles) + self.items_per_row
+
+    @property
+    def catches_up(self) -> bool:
+        return CATCH_UP in self.shards
+
+    @property
+    def can_validate(self) -> bool:
+        """Whether the validation rows are enough to choose by."""
+        if self.click_rate is None:
+            return True
+        valid = self.splits["valid"]
+        return min(valid["clicks"], valid["rows"] - valid["clicks"]) >= FEW_CLICKS
+
+    def encoders(self, split: str = CATCH_UP) -> str:
+        """The folder of those that the split's rows train with. The catch-up's are the exported model's."""
+        return "final_encoders" if split == CATCH_UP and self.catches_up else "encoders"
 
     def rows(self, split: str) -> int:
         return sum(shard.rows for shard in self.shards[split])

@@ -1,7 +1,7 @@
 """What one task does in each pass of `prepare`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +9,14 @@ from upath import UPath
 
 from pipeline.dataset import shuffle
 from pipeline.dataset.coverage import count_gaps
+from pipeline.dataset.periods import OrderedRates
 from pipeline.dataset.rows import Rows, pack_items
 from pipeline.dataset.shards import Shard, write_shard
-from pipeline.dataset.splits import SPLITS, Rule
+from pipeline.dataset.splits import CATCH_UP, HELD_OUT, SPLITS, TRAIN
 from pipeline.dataset.staging import StagedBlock
-from pipeline.dataset.targets import SplitCounts, Targets, TargetSummary, assign_splits
+from pipeline.dataset.targets import Targets, TargetSummary
 from pipeline.features.crosses import with_crosses
-from pipeline.features.encoder import Encoder
+from pipeline.features.encoder import Encoded, Encoder
 from pipeline.features.fields import Field
 from pipeline.features.growth import Grown, grow_field
 from pipeline.features.inference import InferredColumn, fit_column
@@ -40,63 +41,93 @@ def stage(
             columns = {
                 name: Cells.read(name, (table if name in features else block.table)[name], form) for name in names
             }
-            summary.observe(Targets.read(columns, data), source, block.spans)
+            summary.observe(Targets.read(columns, data), block.spans)
         path = folder / f"{part[0].index}-{part[0].start}-{number}.cells"
         staged.append(StagedBlock.write(path, source, block.spans, form, with_crosses(columns, form).values()))
     return staged, summary
 
 
-def split(block: StagedBlock, rules: Mapping[str, Rule], data: DataSettings) -> SplitCounts:
-    return assign_splits(block, rules[block.source], data)
-
-
-def fit(feature: tuple[str, str | None], blocks: Sequence[StagedBlock], data: DataSettings) -> InferredColumn:
+def fit(
+    feature: tuple[str, str | None], blocks: Sequence[StagedBlock], data: DataSettings, is_split_by_time: bool
+) -> InferredColumn:
     name, role = feature
-    return fit_column(name, role, partial(_column, name, blocks), data)
+
+    def column() -> Iterator[ColumnBlock]:
+        return ((block.cells(name), block.roles(), block.spans) for block in blocks)
+
+    return fit_column(name, role, column, data, is_split_by_time)
 
 
-def grow(field: Field, blocks: Sequence[StagedBlock], decay: float, data: DataSettings) -> Grown:
-    return grow_field(field, _column(field.column, blocks), decay, data)
+def grow(
+    field: Field, blocks: Sequence[StagedBlock], form: CellFormat, decay: float, data: DataSettings, in_catch_up: bool
+) -> Grown:
+    # A cross that was chosen for its past rates is not staged.
+    names = [field.column] if field.column in blocks[0].extents else form.derived[field.column]
+    roles = ((block, block.roles(in_catch_up)) for block in blocks)
+    column = ((block.crossed(names), own, block.spans) for block, own in roles if (own < 2).any())
+    return grow_field(field, column, decay, data)
 
 
-def _column(name: str, blocks: Sequence[StagedBlock]) -> Iterator[ColumnBlock]:
-    return ((block.cells(name), block.roles(), block.spans) for block in blocks)
+@dataclass(frozen=True)
+class Encoding:
+    """How rows are encoded. A row's numbers always come from rows that are not held out with it."""
+
+    # Fitted on the training rows; and the exported model's, which also knows the catch-up's rows.
+    first: Encoder
+    final: Encoder
+    # The training rows' own past rates, where `first` has counted their labels.
+    ordered: Sequence[OrderedRates]
+    # Whether the test rows, which are then the user's own files, are scored after the catch-up.
+    tests_last: bool
+    mean_weights: NDArray
 
 
 def encode(
-    block: StagedBlock,
-    encoder: Encoder,
-    mean_weights: NDArray,
-    data: DataSettings,
-    folder: UPath,
+    block: StagedBlock, encoding: Encoding, data: DataSettings, folder: UPath
 ) -> tuple[list[tuple[str, Shard, int]], NDArray[np.int64]]:
     """Each file that it writes, with its split and its number of list items; and the fields' gaps.
 
-    Only training rows need a shuffle.
+    Only the rows that train need a shuffle.
     """
-    columns, (splits, labels) = block.all_cells(), np.divmod(block.roles(), 2)
+    encoder = encoding.final if encoding.tests_last and block.source == "test" else encoding.first
+    columns, (splits, labels) = with_crosses(block.all_cells(), encoder.cell_format), np.divmod(block.roles(), 2)
     with blaming_cells(block.spans):
-        lists, ids, values = encoded = encoder.encode(columns)
-    weights = Targets.read(columns, data).weights
-    rows = Rows(
-        block.row_numbers(),
-        labels,
-        np.ascontiguousarray(ids.T),
-        np.ascontiguousarray(values.T),
-        weight=None if weights is None else (weights / mean_weights[splits]).astype(np.float32),
-        group=columns[data.group].keys()[columns[data.group].positions] if data.group else None,
-        lists=[pack_items(*items) for items in lists],
+        encoded = encoder.encode(columns)
+    gaps, weights = count_gaps(encoder, columns, encoded, splits), Targets.read(columns, data).weights
+    numbers = [(field.column, field.kind) for field in encoder.fields if field.feature_kind == "number"]
+    for rates in encoding.ordered:
+        for field, values in zip(rates.fields, rates.values(block), strict=True):
+            encoded.values[numbers.index((field.column, field.kind)), splits == TRAIN] = values
+
+    def as_rows(encoded: Encoded, splits: NDArray | int) -> Rows:
+        return Rows(
+            block.row_numbers(),
+            labels,
+            np.ascontiguousarray(encoded.ids.T),
+            np.ascontiguousarray(encoded.values.T),
+            weight=None if weights is None else (weights / encoding.mean_weights[splits]).astype(np.float32),
+            group=columns[data.group].keys()[columns[data.group].positions] if data.group else None,
+            lists=[pack_items(*items) for items in encoded.lists],
+        )
+
+    def write(name: str, rows: Rows, chosen: NDArray[np.intp]) -> tuple[str, Shard, int]:
+        if name in HELD_OUT:
+            shard = write_shard(folder / name, rows[chosen])
+        else:
+            shard = shuffle.spill(folder / SPILLS / name, rows, chosen, data.seed)
+        return name, shard, sum(int(lengths[chosen].sum()) for _, lengths in encoded.lists)
+
+    rows, chosen = (
+        as_rows(encoded, splits),
+        {name: np.flatnonzero(splits == index) for index, name in enumerate(SPLITS)},
     )
-    written = []
-    for index, name in enumerate(SPLITS):
-        if len(chosen := np.flatnonzero(splits == index)):
-            if name == "train":
-                shard = shuffle.spill(folder / SPILLS, rows, chosen, data.seed)
-            else:
-                shard = write_shard(folder / name, rows[chosen])
-            written.append((name, shard, sum(int(lengths[chosen].sum()) for _, lengths in lists)))
-    return written, count_gaps(encoder, columns, encoded, splits)
+    written = [write(name, rows, own) for name, own in chosen.items() if len(own)]
+    if len(caught_up := np.flatnonzero(block.roles(in_catch_up=True) < 2)):
+        grown = encoding.final.with_new_ids(encoded, columns)
+        written.append(write(CATCH_UP, as_rows(grown, TRAIN), caught_up))
+    return written, gaps
 
 
-def gather(chunks: list[shuffle.Chunk], seed: int, folder: UPath) -> Shard:
-    return write_shard(folder / "train", shuffle.gather(folder / SPILLS, chunks, seed))
+def gather(work: tuple[str, list[shuffle.Chunk]], seed: int, folder: UPath) -> tuple[str, Shard]:
+    split, chunks = work
+    return split, write_shard(folder / split, shuffle.gather(folder / SPILLS / split, chunks, seed))

@@ -1,48 +1,51 @@
 """Raw files to encoders and shuffled, sharded Parquet."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import save
 from upath import UPath
 
-from pipeline.dataset import passes, shuffle, synthetic
+from pipeline.dataset import passes, shuffle
 from pipeline.dataset.coverage import describe_fields
-from pipeline.dataset.manifest import Days, Prepared, WarmStart
+from pipeline.dataset.manifest import NEW_ROWS, Days, Prepared, WarmStart
+from pipeline.dataset.periods import OrderedRates, Periods, fit_past_rates
 from pipeline.dataset.shards import Shard
 from pipeline.dataset.sources import Sources
-from pipeline.dataset.splits import SPLITS, Rule
-from pipeline.dataset.staging import StagedBlock, numbered
-from pipeline.dataset.targets import SplitCounts, TargetSummary
+from pipeline.dataset.splits import CATCH_UP, DRAWN, HELD_OUT, SPLITS, TRAIN, SplitRule
+from pipeline.dataset.splitting import Splitter
+from pipeline.dataset.staging import StagedBlock, Tasks, numbered
+from pipeline.dataset.targets import SplitCounts, Targets, TargetSummary
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder
+from pipeline.features.growth import Grown
 from pipeline.features.inference import SET_ASIDE, InferredColumn, encoder_of
+from pipeline.features.past_rate_choice import choose_columns
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.libsvm import VALUE
 from pipeline.readers.parts import Part
 from pipeline.settings.data import DataSettings, cross_name
-from pipeline.storage import remove, write_parquet
+from pipeline.storage import remove
 
 # Ids: about 30 MB.
 SHARD_CELLS = 2**22
 
 
-class Tasks(Protocol):
-    def __call__[Result](self, items: Iterable[Any], function: Callable[..., Result], *shared: Any) -> Iterator[Result]:
-        """`function(item, *shared)` for each item, in order, wherever there is a CPU."""
+@dataclass(frozen=True)
+class Fields:
+    """What was fitted to the training rows, or carried on to them."""
 
-
-def write_synthetic(folder: UPath, data: DataSettings, run_tasks: Tasks) -> DataSettings:
-    """Writes the built-in log as raw Parquet, and returns the settings that read it."""
-
-    def write(chunk: int) -> None:
-        table = synthetic.generate_chunk(data.synthetic.shape, data.synthetic.rows, data.seed, chunk)
-        write_parquet(folder / f"part-{chunk:06d}.parquet", table)
-
-    list(run_tasks(range(synthetic.chunk_count(data.synthetic.rows)), write))
-    return data.model_copy(update={"train": str(folder), "label": synthetic.LABEL})
+    inferred: dict[str, InferredColumn]
+    encoder: Encoder
+    ordered: Sequence[OrderedRates] = ()
+    # Of a warm start: each field as it has grown, whose past rates `encoder` does not have yet.
+    grown: Sequence[Grown] = ()
 
 
 @dataclass(frozen=True)
@@ -52,52 +55,79 @@ class StagedData:
     data: DataSettings
     scratch: UPath
     blocks: list[StagedBlock]
+    rule: SplitRule
     counts: SplitCounts
-    inferred: dict[str, InferredColumn]
-    encoder: Encoder
-    # Of a retrain.
+    fields: Fields
+    # Of a retrain. A warm start keeps its base's logit.
     days: Days | None = None
     warm_start: WarmStart | None = None
+    base_logit: float | None = None
+    forward: dict[str, Any] | None = None
 
     def write(self, folder: UPath, run_tasks: Tasks) -> Prepared:
-        data, encoder = self.data, self.encoder
-        encoder.save(folder / "encoders")
-        shared = encoder, self.counts.mean_weights(), data, folder
-        shards, items = {split: list[Shard]() for split in SPLITS}, 0
-        gaps = np.zeros((len(encoder.fields), 4), np.int64)
-        for written, found in run_tasks(self.blocks, passes.encode, *shared):
+        data, rate, encoding = self.data, self.counts.click_rate, self._write_encoders(folder, run_tasks)
+        shards, items = defaultdict[str, list[Shard]](list), Counter[str]()
+        gaps = np.zeros((len(encoding.first.fields), 4), np.int64)
+        for written, found in run_tasks(self.blocks, passes.encode, encoding, data, folder):
             gaps += found
             for split, shard, count in written:
                 shards[split].append(shard)
-                items += count
+                items[split] += count
         remove(self.scratch)
-        items_per_row = items / sum(shard.rows for group in shards.values() for shard in group)
-        shard_rows = int(SHARD_CELLS / (len(encoder.fields) + items_per_row))
-        dealt = shuffle.deal(shards["train"], max(shard_rows, shuffle.CHUNK_ROWS), data.seed)
-        shards["train"] = list(run_tasks(dealt, passes.gather, data.seed, folder))
+        items_per_row = items.total() / sum(shard.rows for group in shards.values() for shard in group)
+        shard_rows = max(int(SHARD_CELLS / (len(encoding.first.fields) + items_per_row)), shuffle.CHUNK_ROWS)
+        spills = {split: shards.pop(split) for split in ("train", CATCH_UP) if split in shards}
+        dealt = [(split, part) for split, own in spills.items() for part in shuffle.deal(own, shard_rows, data.seed)]
+        for split, shard in run_tasks(dealt, passes.gather, data.seed, folder):
+            shards[split].append(shard)
         remove(folder / passes.SPILLS)
+        base_logit = math.log(rate / (1 - rate)) if self.base_logit is None else self.base_logit
         return Prepared(
-            features=list(encoder.schema.features),
-            shards=shards,
+            features=list(encoding.final.schema.features),
+            shards={split: shards[split] for split in (*SPLITS, CATCH_UP) if split in shards},
             items_per_row=items_per_row,
-            logit_offset=math.log(data.negative_rate),
+            base_logit=base_logit,
+            logit_offset=base_logit + math.log(data.negative_rate),
+            click_rate=rate,
+            tests_last=encoding.tests_last,
             text_format=data.model_dump(include={"delimiter", "backslash_escapes", "columns", "label"}),
-            columns=[(name, column.kind, column.description) for name, column in self.inferred.items()],
-            leaks=[name for name, column in self.inferred.items() if column.gives_label_away],
+            columns=[(name, column.kind, column.description) for name, column in self.fields.inferred.items()],
+            split_by=self.rule.describe(data.group),
             splits=self.counts.describe(),
-            coverage=describe_fields(encoder, gaps),
+            coverage=describe_fields(encoding.final, gaps),
             days=self.days,
+            forward=self.forward,
             warm_start=self.warm_start,
         )
+
+    def _write_encoders(self, folder: UPath, run_tasks: Tasks) -> passes.Encoding:
+        first = final = self.fields.encoder
+        first.save(folder / "encoders")
+        growth = {"train": self.fields.grown}
+        if self.counts.catch_up_rows:
+            fields = [one.field for one in self.fields.grown] or first.fields
+            growth[CATCH_UP] = list(
+                run_tasks(fields, passes.grow, self.blocks, first.cell_format, 1.0, self.data, True)
+            )
+            final = Encoder([one.field for one in growth[CATCH_UP]], first.cell_format)
+            final.save(folder / "final_encoders")
+        rows = {f"{split}/{table}": one.new_rows for split, own in growth.items() for table, one in enumerate(own)}
+        (folder / NEW_ROWS).write_bytes(save(rows))
+        tests_last = final is not first and any(block.source == "test" for block in self.blocks)
+        return passes.Encoding(first, final, self.fields.ordered, tests_last, self.counts.mean_weights())
 
 
 def stage_data(sources: Sources, data: DataSettings, scratch: UPath, run_tasks: Tasks) -> StagedData:
     """Writes to `scratch` alone, so that a refusal leaves earlier results as they were."""
-    blocks, summary = stage_parts(
-        sources.parts(), list(sources.features), sources.cell_format(data), data, scratch, run_tasks
-    )
-    counts = split_rows(blocks, summary.rules(sources, data), sources, data, run_tasks)
-    return StagedData(data, scratch, blocks, counts, *fit_fields(blocks, sources, data, run_tasks))
+    columns = [*sources.features, *sources.date_partitions]
+    blocks = stage_parts(sources.parts(), columns, sources.cell_format(data), data, scratch, run_tasks)
+    scopes = {split: partial(_whole_file, index if split in HELD_OUT else DRAWN) for index, split in enumerate(SPLITS)}
+    rule, counts = Splitter(blocks, scopes, sources, data, run_tasks).split()
+    return StagedData(data, scratch, blocks, rule, counts, fit_fields(blocks, rule, counts, sources, data, run_tasks))
+
+
+def _whole_file(split: int, targets: Targets) -> NDArray:
+    return np.full(len(targets.labels), split)
 
 
 def stage_parts(
@@ -107,29 +137,26 @@ def stage_parts(
     data: DataSettings,
     scratch: UPath,
     run_tasks: Tasks,
-) -> tuple[list[StagedBlock], TargetSummary]:
+) -> list[StagedBlock]:
     staged, summary = list[StagedBlock](), TargetSummary()
     for blocks, seen in run_tasks(parts, passes.stage, columns, form, data, scratch):
         staged += blocks
         summary.merge(seen, data)
-    return numbered(staged), summary
-
-
-def split_rows(
-    blocks: list[StagedBlock], rules: Mapping[str, Rule], sources: Sources, data: DataSettings, run_tasks: Tasks
-) -> SplitCounts:
-    counts = sum(run_tasks(blocks, passes.split, rules, data), SplitCounts.zero())
-    counts.check(sources, data)
-    return counts
+    return numbered(staged)
 
 
 def fit_fields(
-    blocks: list[StagedBlock], sources: Sources, data: DataSettings, run_tasks: Tasks
-) -> tuple[dict[str, InferredColumn], Encoder]:
+    blocks: list[StagedBlock],
+    rule: SplitRule,
+    counts: SplitCounts,
+    sources: Sources,
+    data: DataSettings,
+    run_tasks: Tasks,
+) -> Fields:
     form = sources.cell_format(data)
     roles = sources.features | {name: "lists" if form.has_items(name) else None for name in form.derived}
     roles |= {name: "categorical" for name in map(cross_name, data.crosses) if not form.has_items(name)}
-    fitted = dict(zip(roles, run_tasks(list(roles.items()), passes.fit, blocks, data), strict=True))
+    fitted = dict(zip(roles, run_tasks(list(roles.items()), passes.fit, blocks, data, bool(rule.cut_by)), strict=True))
     for made, name in ((made, name) for made, names in form.derived.items() for name in names):
         if fitted[name].fields and not any(field.reading == "id" for field in fitted[name].fields):
             raise UserError(
@@ -141,7 +168,30 @@ def fit_fields(
     if not encoder.fields:
         reasons = "; ".join(f"{name!r}: {column.description}" for name, column in list(inferred.items())[:20])
         raise UserError(f"No column is left to learn from. {reasons}".strip())
-    return inferred, encoder
+    _refuse_leaks(inferred, form, data)
+    if not (data.past_rates and rule.dated_by):
+        return Fields(inferred, encoder)
+
+    chosen, periods = choose_columns(inferred, form.derived), Periods.of(counts.training_times)
+    ordered = list(run_tasks(chosen, fit_past_rates, blocks, periods, counts.rows[TRAIN], data))
+    form = replace(encoder.cell_format, crosses=[*form.crosses, *(names for names in chosen if len(names) > 1)])
+    encoder = Encoder.arranged([*encoder.fields, *(field for rates in ordered for field in rates.fields)], form)
+    return Fields(inferred, encoder, ordered)
+
+
+def _refuse_leaks(inferred: Mapping[str, InferredColumn], form: CellFormat, data: DataSettings) -> None:
+    """A cross of a column that is named, or vouched for, is not named again."""
+    leaks = [name for name, column in inferred.items() if column.gives_label_away]
+    excused = {*leaks, *data.trusted}
+    names = [
+        name for name in leaks if name not in data.trusted and not excused.intersection(form.derived.get(name, ()))
+    ]
+    if names:
+        raise UserError(
+            f"The label {data.label_column!r} is given away by {', '.join(map(repr, names))}: some values there "
+            "all but always go with one class. A column that is not known before the click would make every "
+            "metric meaningless, and belongs in data.ignore. If it is known by then, list it in data.trusted."
+        )
 
 
 def _worth_showing(inferred: dict[str, InferredColumn], set_aside: dict[str, str]) -> dict[str, InferredColumn]:

@@ -51,12 +51,14 @@ def slice_ranges(ranges: Ranges, start: int, stop: int) -> Ranges:
     ]
 
 
-def training_slices(shards: Sequence[Shard], seed: int, epoch: int, ranges: Ranges) -> list[ShardSlice]:
+def training_slices(
+    shards: Sequence[Shard], seed: int, epoch: int, ranges: Ranges, split: str = "train"
+) -> list[ShardSlice]:
     """Ranges of the epoch's order of rows, which depends on no number of workers."""
     order = np.random.default_rng([seed, epoch]).permutation(len(shards)).tolist()
     sizes = [shards[index].rows for index in order]
     return [
-        ShardSlice("train", shards[order[place]].name, first, last, (seed, epoch, order[place]))
+        ShardSlice(split, shards[order[place]].name, first, last, (seed, epoch, order[place]))
         for start, stop in ranges
         for place, first, last in _overlaps(sizes, start, stop)
     ]

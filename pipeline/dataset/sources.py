@@ -19,6 +19,7 @@ from pipeline.readers.values import is_time
 from pipeline.settings.data import DataSettings, cross_name
 
 CALENDAR_KEYS = ("year", "month", "day")
+DATE_PARTITION = "a date partition"
 DATE = re.compile(r"\d{4}-\d\d.*|(19|20)\d\d[01]\d[0-3]\d(\d\d)?")
 
 
@@ -70,6 +71,13 @@ class Sources:
     @property
     def train(self) -> list[RawFile]:
         return with_rows(self.files["train"])
+
+    @property
+    def date_partitions(self) -> list[str]:
+        """Those that every file has."""
+        files = [file for group in self.files.values() for file in with_rows(group)]
+        dates = (name for name, reason in self.set_aside.items() if reason == DATE_PARTITION)
+        return [name for name in dates if all(name in file.columns for file in files)]
 
     def check_crosses(self, data: DataSettings) -> None:
         """For fields that are to be fitted afresh."""
@@ -165,7 +173,7 @@ def _unusable(
         return "dates the rows"
     if values := _values(name, partitions):
         if name.lower() in CALENDAR_KEYS or all(DATE.fullmatch(value) for value in values if value):
-            return "a date partition"
+            return DATE_PARTITION
         if len(values) == 1 and all(name in folders for folders in partitions):
             return "constant"
     for kind in sorted(types, key=str):

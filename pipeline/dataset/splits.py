@@ -1,7 +1,8 @@
-"""Seeded choices about rows. Each depends on the row's number and time alone, never on who reads it."""
+"""Seeded choices about rows. Each depends on the row alone, never on who reads it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,56 +11,72 @@ from pipeline.features.histograms import scrambled
 
 SPLITS = ("train", "valid", "test")
 HELD_OUT = SPLITS[1:]
-# In place of a split's index: a training row that down-sampling leaves out, and a row of a day that is not wanted.
-DROPPED, EXCLUDED = len(SPLITS), len(SPLITS) + 1
+TRAIN = SPLITS.index("train")
+# In place of a split's index: a training row that down-sampling leaves out; a row of a day that is not wanted; a late
+# row of a group that began in an earlier split; and a row whose split is yet to be drawn.
+DROPPED, EXCLUDED, UNSCORED, DRAWN = range(len(SPLITS), len(SPLITS) + 4)
+# The drawn rows that were held out, as they are prepared a second time, for the towers to learn once they are scored.
+CATCH_UP = "catch_up"
 # A split by time leaves training at least this much of its share.
 MIN_TRAINING_SHARE = 1 / 3
 
 # Of train, valid and test; they add up to 1.
 type Shares = tuple[float, ...]
 
-_SPLIT_STREAM, _ORDER_STREAM, _SAMPLING_STREAM = range(3)
+_SPLIT_STREAM, _ORDER_STREAM, _SAMPLING_STREAM, UNSEEN_STREAM = range(4)
 
 
-def _uniform(rows: NDArray[np.int64], seed: int, stream: int) -> NDArray[np.float64]:
-    offset = np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
+def uniform(rows: NDArray[np.int64], *seed: int) -> NDArray[np.float64]:
+    offset = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     return (scrambled(rows, offset) >> 11) / 2.0**53
 
 
 def shuffled_order(rows: NDArray[np.int64], seed: int) -> NDArray[np.intp]:
-    return np.argsort(_uniform(rows, seed, _ORDER_STREAM))
+    return np.argsort(uniform(rows, seed, _ORDER_STREAM))
 
 
 def only(split: str) -> Shares:
     return tuple(float(name == split) for name in SPLITS)
 
 
-class Rule(Protocol):
-    def assign(self, rows: NDArray[np.int64], labels: NDArray, seconds: NDArray[np.int64] | None) -> NDArray:
-        """Each row's index in SPLITS, or DROPPED or EXCLUDED."""
-
-
 @dataclass(frozen=True)
 class SplitRule:
-    """Deals rows into splits at random: by `shares[0]` before the first of `cuts`, and so on."""
+    """Deals units of rows into splits at random: by `shares[0]` before the first of `cuts`, and so on."""
 
     shares: list[Shares]
     cuts: list[int]
     seed: int
-    negative_rate: float
+    # The column that dates the rows, and the one that `cuts` are times of.
+    dated_by: str | None = None
+    cut_by: str | None = None
+    unit: Literal["row", "copy", "group", "file"] = "row"
+    # For valid and for test, the groups that began in an earlier split.
+    straddling: Sequence[NDArray[np.int64]] = ()
 
-    def assign(self, rows: NDArray[np.int64], labels: NDArray, seconds: NDArray[np.int64] | None) -> NDArray:
+    def assign(self, units: NDArray[np.int64], seconds: NDArray[np.int64] | None) -> NDArray:
         periods = 0 if seconds is None else np.searchsorted(self.cuts, seconds, side="right")
         bounds = np.cumsum(self.shares, axis=1)[periods, :-1]
-        splits = (_uniform(rows, self.seed, _SPLIT_STREAM)[:, None] >= bounds).sum(axis=1)
-        return thinned(splits, rows, labels, self.seed, self.negative_rate)
-
-
-def thinned(splits: NDArray, rows: NDArray[np.int64], labels: NDArray, seed: int, negative_rate: float) -> NDArray:
-    if negative_rate == 1:
+        splits = (uniform(units, self.seed, _SPLIT_STREAM)[:, None] >= bounds).sum(axis=1)
+        for split, groups in enumerate(self.straddling, 1):
+            splits[(splits == split) & np.isin(units, groups)] = UNSCORED
         return splits
-    is_spare = _uniform(rows, seed, _SAMPLING_STREAM) >= negative_rate
-    return np.where(is_spare & (splits == 0) & (labels == 0), DROPPED, splits)
+
+    def describe(self, group: str | None) -> str:
+        if self.cut_by:
+            return f"time, in {self.cut_by!r}" + (f", with each {group!r} whole" if self.straddling else "")
+        return {
+            "row": "row, at random",
+            "copy": "row, at random, with the copies of a row together",
+            "group": f"group, in {group!r}",
+            "file": "file",
+        }[self.unit]
+
+
+def is_thinned(rows: NDArray[np.int64], labels: NDArray, seed: int, negative_rate: float) -> NDArray[np.bool_]:
+    """Whether down-sampling keeps each row out of training."""
+    if negative_rate == 1:
+        return np.zeros(len(rows), bool)
+    return (uniform(rows, seed, _SAMPLING_STREAM) >= negative_rate) & (labels == 0)
 
 
 def cut_by_time(times: NDArray[np.int64], counts: NDArray, shares: Shares) -> tuple[list[Shares], list[int]] | None:

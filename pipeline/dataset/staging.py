@@ -3,15 +3,20 @@
 Fitting then takes one column at a time, which bounds its memory, and encoding takes one block at a time.
 """
 
+import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from upath import UPath
 
+from pipeline.dataset.event_times import event_seconds
+from pipeline.dataset.splits import EXCLUDED, TRAIN
+from pipeline.features.crosses import product
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import Span
@@ -19,6 +24,11 @@ from pipeline.storage import make_folder
 
 # A row's number is its file's index above these bits, and its position in the file below.
 POSITION_BITS = 40
+
+
+class Tasks(Protocol):
+    def __call__[Result](self, items: Iterable[Any], function: Callable[..., Result], *shared: Any) -> Iterator[Result]:
+        """`function(item, *shared)` for each item, in order, wherever there is a CPU."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class StagedBlock:
     form: CellFormat
     # Each column's place in the file.
     extents: dict[str, tuple[int, int]]
+    # The columns that may say when its rows happened.
+    times: Sequence[str]
     # The number of each span's first row, which is known once all blocks are staged.
     first_rows: Sequence[int] = ()
 
@@ -37,14 +49,15 @@ class StagedBlock:
     def write(
         cls, path: UPath, source: str, spans: list[Span], form: CellFormat, columns: Iterable[Cells]
     ) -> StagedBlock:
-        extents = {}
+        extents, times = {}, []
         make_folder(path.parent)
         with path.open("wb") as stream:
             for cells in columns:
                 start = stream.tell()
                 stream.write(_serialised(cells))
                 extents[cells.name] = start, stream.tell()
-        return cls(path, source, spans, form, extents)
+                times += [] if event_seconds(cells) is None else [cells.name]
+        return cls(path, source, spans, form, extents, times)
 
     def cells(self, name: str) -> Cells:
         start, end = self.extents[name]
@@ -58,12 +71,23 @@ class StagedBlock:
         pairs = zip(self.first_rows, self.spans, strict=True)
         return np.concatenate([np.arange(first, first + span.rows) for first, span in pairs])
 
-    def write_roles(self, splits: NDArray, labels: NDArray) -> None:
-        self.path.with_suffix(".roles").write_bytes((2 * splits + labels).astype(np.int8).tobytes())
+    def crossed(self, names: Sequence[str]) -> Cells:
+        return product(list(map(self.cells, names))) if len(names) > 1 else self.cells(*names)
 
-    def roles(self) -> NDArray[np.int8]:
-        """Twice each row's split, plus its label."""
-        return np.frombuffer(self.path.fs.cat_file(self.path.with_suffix(".roles").path), np.int8)
+    def put(self, name: str, array: NDArray) -> None:
+        """Keeps what a pass has found of each row, for later passes."""
+        np.save(content := io.BytesIO(), array)
+        self.path.with_suffix(f".{name}").write_bytes(content.getvalue())
+
+    def get(self, name: str) -> NDArray:
+        return np.load(io.BytesIO(self.path.fs.cat_file(self.path.with_suffix(f".{name}").path)))
+
+    def put_roles(self, splits: NDArray, is_caught_up: NDArray, labels: NDArray) -> None:
+        self.put("roles", (2 * np.stack([splits, np.where(is_caught_up, TRAIN, EXCLUDED)]) + labels).astype(np.int8))
+
+    def roles(self, in_catch_up: bool = False) -> NDArray[np.int8]:
+        """Twice each row's split, plus its label. In the catch-up, its rows alone are training rows."""
+        return self.get("roles")[int(in_catch_up)]
 
 
 def numbered(blocks: Iterable[StagedBlock]) -> list[StagedBlock]:

@@ -1,13 +1,22 @@
-"""A seeded synthetic click log: skewed ids, numeric fields and planted third-order crosses."""
+"""A seeded synthetic click log: skewed ids, numeric fields, planted third-order crosses and ads that come and go."""
 
+from datetime import date
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from upath import UPath
 
-LABEL = "click"
+from pipeline.dataset.staging import Tasks
+from pipeline.settings.data import DataSettings
+from pipeline.storage import write_parquet
+
+LABEL, DATE, FIRST_DAY = "click", "dt", date(2026, 3, 1)
+NOTICE = "This is the built-in SYNTHETIC click log; data.train and data.label choose your own."
+# In a log of days, each id of this column lives for two. This share of its cells is of the day's new ones.
+SHORT_LIVED, NEW_SHARE = "ad", 0.6
 # Each chunk has its own random stream, so chunks can be made in any order, on any worker.
 CHUNK_ROWS = 2**17
 
@@ -43,14 +52,17 @@ def chunk_count(rows: int) -> int:
     return -(-rows // CHUNK_ROWS)
 
 
-def generate_chunk(shape_name: str, total_rows: int, seed: int, chunk: int) -> pa.Table:
+def generate_chunk(shape_name: str, total_rows: int, seed: int, chunk: int, days: int = 0) -> pa.Table:
     shape, rows = SHAPES[shape_name], min(CHUNK_ROWS, total_rows - chunk * CHUNK_ROWS)
     random = np.random.default_rng([seed, 1, chunk])
     spread = (len(shape.categorical) + len(shape.numeric)) ** -0.5
     columns, signs, logits = {}, {}, np.full(rows, -1.8)
+    day = (chunk * CHUNK_ROWS + np.arange(rows)) * days // total_rows
     for index, (name, size) in enumerate(shape.categorical.items()):
         # Log-uniform draws follow Zipf's law.
         ids = ((size + 1) ** random.random(rows)).astype(np.int64) - 1
+        if days and name == SHORT_LIVED:
+            ids += size * (day + (random.random(rows) < NEW_SHARE))
         effects = _effects(seed, index)
         logits += spread * effects[ids % len(effects)]
         # The signs + - - + repeat; under Zipf's law they nearly balance, so lower orders learn little.
@@ -64,7 +76,21 @@ def generate_chunk(shape_name: str, total_rows: int, seed: int, chunk: int) -> p
         columns[name] = pa.array(numbers.round(2), mask=random.random(rows) < 0.1 if index % 2 else None)
     for cross in shape.crosses:
         logits += np.prod([signs[name] for name in cross], axis=0)
+    columns |= {DATE: pa.array(np.datetime64(FIRST_DAY) + day.astype("timedelta64[D]"))} if days else {}
     return pa.table({LABEL: (random.random(rows) < 1 / (1 + np.exp(-logits))).astype(np.int8), **columns})
+
+
+def write_log(folder: UPath, data: DataSettings, run_tasks: Tasks) -> None:
+    def write(chunk: int) -> None:
+        table = generate_chunk(data.synthetic.shape, data.synthetic.rows, data.seed, chunk, data.synthetic.days)
+        write_parquet(folder / f"part-{chunk:06d}.parquet", table)
+
+    list(run_tasks(range(chunk_count(data.synthetic.rows)), write))
+
+
+def reading(folder: UPath, data: DataSettings) -> DataSettings:
+    """The settings that read the log there."""
+    return data.model_copy(update={"train": str(folder), "label": LABEL, "date": DATE if data.synthetic.days else None})
 
 
 @cache

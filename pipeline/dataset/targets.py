@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.dataset.sources import Sources
-from pipeline.dataset.splits import DROPPED, EXCLUDED, HELD_OUT, SPLITS, Rule, SplitRule, cut_by_time, only
-from pipeline.dataset.staging import StagedBlock
+from pipeline.dataset.splits import DRAWN, DROPPED, HELD_OUT, SPLITS, TRAIN
 from pipeline.errors import CellError, UserError
 from pipeline.features.histograms import Histogram
 from pipeline.readers.cells import Cells
@@ -28,6 +27,10 @@ class Targets:
     weights: NDArray[np.float64] | None
     seconds: NDArray[np.int64] | None
 
+    @property
+    def all_weights(self) -> NDArray[np.float64]:
+        return np.ones(len(self.labels)) if self.weights is None else self.weights
+
     @classmethod
     def read(cls, columns: Mapping[str, Cells], data: DataSettings) -> Targets:
         for role, name in data.targets.items():
@@ -45,23 +48,17 @@ class Targets:
 
 @dataclass
 class TargetSummary:
-    """What must be known of all the rows before any is given a split."""
+    """What must hold for the labels of all files together."""
 
     # A file that holds each label.
     label_files: dict[int, str] = field(default_factory=dict)
-    # Of the training files' rows.
-    times: Histogram = field(default_factory=lambda: Histogram(TIME_BINS))
 
-    def observe(self, targets: Targets, source: str, spans: Sequence[Span]) -> None:
+    def observe(self, targets: Targets, spans: Sequence[Span]) -> None:
         for label in (-1, 0):
             if (is_label := targets.labels == label).any():
                 self.label_files.setdefault(label, path_of_row(spans, int(is_label.argmax())))
-        if targets.seconds is not None and source == "train":
-            times, counts = np.unique(targets.seconds, return_counts=True)
-            self.times.add(times, np.column_stack([counts, 0 * counts]))
 
     def merge(self, other: TargetSummary, data: DataSettings) -> None:
-        self.times.merge(other.times)
         self.label_files = other.label_files | self.label_files
         if len(self.label_files) > 1:
             raise UserError(
@@ -69,21 +66,14 @@ class TargetSummary:
                 f"{self.label_files[0]}; labels must have two values."
             )
 
-    def rules(self, sources: Sources, data: DataSettings) -> dict[str, SplitRule]:
-        """For each split's files. A held-out split that has none is drawn from the training files."""
-        drawn = [0.0 if split in sources.files else data.held_out_share for split in HELD_OUT]
-        periods = {split: ([only(split)], list[int]()) for split in HELD_OUT}
-        periods["train"] = [(1 - sum(drawn), *drawn)], []
-        times, amounts = self.times.totals()
-        if len(times):
-            by_time = cut_by_time(times, amounts[:, 0], periods["train"][0][0])
-            if by_time is None:
-                raise UserError(
-                    f"Column {data.date!r} holds {describe_time(int(times[amounts[:, 0].argmax()]))} in most or all of "
-                    f"{sources.describe('train')}, so the rows cannot be split by time. Leave data.date out."
-                )
-            periods["train"] = by_time
-        return {split: SplitRule(*period, data.seed, data.negative_rate) for split, period in periods.items()}
+
+def time_histogram(seconds: NDArray[np.int64] | None = None) -> Histogram:
+    """Its first column counts the rows."""
+    histogram = Histogram(TIME_BINS)
+    if seconds is not None:
+        times, counts = np.unique(seconds, return_counts=True)
+        histogram.add(times, np.column_stack([counts, 0 * counts]))
+    return histogram
 
 
 class SplitSummary(TypedDict):
@@ -91,7 +81,7 @@ class SplitSummary(TypedDict):
 
     rows: int
     clicks: int
-    # Its first and last time, with `data.date`.
+    # Its first and last time, if the log has times.
     period: NotRequired[list[str]]
     # The non-clicks that down-sampling left out of training.
     dropped: NotRequired[int]
@@ -99,42 +89,64 @@ class SplitSummary(TypedDict):
 
 @dataclass(frozen=True)
 class SplitCounts:
-    # [split, DROPPED or EXCLUDED; label]
+    # [split, or what stands in place of one; label]
     rows: NDArray[np.int64]
     weights: NDArray[np.float64]
+    catch_up_rows: int = 0
     # [split, first and last]
-    times: NDArray[np.float64]
+    times: NDArray[np.float64] = field(default_factory=lambda: np.full((len(SPLITS), 2), np.nan))
+    training_times: Histogram = field(default_factory=time_histogram)
 
     def __add__(self, other: SplitCounts) -> SplitCounts:
         ends = np.fmin(self.times[:, 0], other.times[:, 0]), np.fmax(self.times[:, 1], other.times[:, 1])
-        return SplitCounts(self.rows + other.rows, self.weights + other.weights, np.column_stack(ends))
+        self.training_times.merge(other.training_times)
+        sums = self.rows + other.rows, self.weights + other.weights, self.catch_up_rows + other.catch_up_rows
+        return SplitCounts(*sums, np.column_stack(ends), self.training_times)
 
     @classmethod
     def zero(cls) -> SplitCounts:
-        return cls(np.zeros((EXCLUDED + 1, 2), np.int64), np.zeros((EXCLUDED + 1, 2)), np.full((DROPPED, 2), np.nan))
+        return cls(np.zeros((DRAWN, 2), np.int64), np.zeros((DRAWN, 2)))
+
+    @classmethod
+    def of(cls, splits: NDArray, targets: Targets, is_caught_up: NDArray[np.bool_]) -> SplitCounts:
+        roles = 2 * splits + targets.labels.clip(min=0)
+        rows, weights = (np.bincount(roles, one, 2 * DRAWN).reshape(-1, 2) for one in (None, targets.weights))
+        return cls(rows.astype(np.int64), weights.astype(np.float64), int(is_caught_up.sum()))
+
+    def note_periods(self, splits: NDArray, seconds: NDArray[np.int64]) -> None:
+        for split, ends in enumerate(self.times):
+            if len(times := seconds[splits == split]):
+                ends[:] = times.min(), times.max()
+
+    @property
+    def click_rate(self) -> float:
+        """Of the training rows."""
+        return float(self.weights[TRAIN, 1] / self.weights[TRAIN].sum())
 
     def mean_weights(self) -> NDArray[np.float64]:
         return self.weights.sum(axis=1) / self.rows.sum(axis=1).clip(min=1)
 
-    def check(self, sources: Sources, data: DataSettings) -> None:
+    def problem(self, sources: Sources, data: DataSettings) -> str | None:
+        """Why these splits will not do, if they will not."""
         others, clicks = self.rows.sum(axis=0)
         if (others == 0) != (clicks == 0):
-            raise UserError(
+            return (
                 f"Column {data.label_column!r} of {sources.describe('train')} holds one class only "
                 f"({int(clicks > 0)}); both classes are needed."
             )
         for split, (others, clicks), weights in zip(SPLITS, self.rows, self.weights, strict=False):
             if not (others and clicks) or (split in HELD_OUT and others + clicks < MIN_HELD_OUT_ROWS):
-                raise UserError(
+                return (
                     f"The {split} split of {sources.describe(split)} is too small to evaluate: it has "
                     f"{others + clicks:,} rows and {clicks:,} clicks in {data.label_column!r}. "
                     f"Each split needs both classes, and a held-out one {MIN_HELD_OUT_ROWS} rows."
                 )
             if not weights.all():
-                raise UserError(
+                return (
                     f"Column {data.weight!r} of {sources.describe(split)} holds 0 for every row with label "
                     f"{int(weights.argmin())} in the {split} split; both classes need weight."
                 )
+        return None
 
     def describe(self) -> dict[str, SplitSummary]:
         splits: dict[str, SplitSummary] = {}
@@ -144,18 +156,3 @@ class SplitCounts:
                 splits[split]["period"] = [describe_time(int(time)) for time in times]
         splits["train"]["dropped"] = int(self.rows[DROPPED].sum())
         return splits
-
-
-def assign_splits(block: StagedBlock, rule: Rule, data: DataSettings) -> SplitCounts:
-    """Stores each row's split beside the block."""
-    targets = Targets.read({name: block.cells(name) for name in data.targets.values()}, data)
-    labels = targets.labels.clip(min=0)
-    splits = rule.assign(block.row_numbers(), labels, targets.seconds)
-    block.write_roles(splits, labels)
-    counts = SplitCounts.zero()
-    counts.rows.flat[:] = np.bincount(2 * splits + labels, minlength=counts.rows.size)
-    counts.weights.flat[:] = np.bincount(2 * splits + labels, targets.weights, counts.rows.size)
-    for split in range(DROPPED):
-        if targets.seconds is not None and len(times := targets.seconds[splits == split]):
-            counts.times[split] = times.min(), times.max()
-    return counts

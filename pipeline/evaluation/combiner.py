@@ -1,12 +1,12 @@
 """The blend of frozen towers: logit = sum of weight * tower's logit, plus a bias."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.evaluation.metrics import sigmoid, total_logloss
+from pipeline.evaluation.metrics import sigmoid
 
 # One pass over the rows: each tower's logits by name, the labels and the weights, a block at a time.
 type LogitBlocks = Callable[[], Iterable[tuple[Mapping[str, NDArray], NDArray, NDArray]]]
@@ -14,6 +14,8 @@ type LogitBlocks = Callable[[], Iterable[tuple[Mapping[str, NDArray], NDArray, N
 # A pull towards the plain mean, worth about one row. It keeps the fit finite and unique
 # when towers agree perfectly or separate a small validation set.
 PRIOR_STRENGTH = 1.0
+# For towers that go on to learn more, or for very few clicks. It lets a weight stray about 0.2 on its own.
+CAUTIOUS_STRENGTH = 30.0
 MAX_PASSES = 60
 
 
@@ -28,17 +30,35 @@ class Combiner:
 
 
 def fit_combiner(towers: Sequence[str], blocks: LogitBlocks) -> Combiner:
-    """Minimises logloss by Newton's method, halving any step that overshoots."""
+    return _fit(towers, blocks, np.full(len(towers) + 1, PRIOR_STRENGTH))
+
+
+def fit_cautious_combiner(towers: Sequence[str], blocks: LogitBlocks) -> Combiner:
+    """It keeps the towers' own number of clicks.
+
+    A bias for what they miss on these rows would count twice once they have learned the rows, or would be noise.
+    """
+    weights = _fit(towers, blocks, np.append(np.full(len(towers), CAUTIOUS_STRENGTH), 1e-6))
+
+    def blended() -> Iterator[tuple[Mapping[str, NDArray], NDArray, NDArray]]:
+        for logits, _, rows in blocks():
+            yield {"blend": weights.logits(logits)}, np.mean([sigmoid(logits[name]) for name in towers], axis=0), rows
+
+    return replace(weights, bias=weights.bias + _fit(["blend"], blended, np.array([1e12, 1e-6])).bias)
+
+
+def _fit(towers: Sequence[str], blocks: LogitBlocks, strengths: NDArray) -> Combiner:
+    """Minimises logloss by Newton's method, halving any step that overshoots. A label may be a probability."""
     prior = np.append(np.full(len(towers), 1 / len(towers)), 0.0)
 
     def objective(point: NDArray) -> tuple[float, NDArray, NDArray]:
-        gradient, hessian = PRIOR_STRENGTH * (point - prior), PRIOR_STRENGTH * np.eye(len(point))
+        gradient, hessian = strengths * (point - prior), np.diag(strengths)
         loss = float(gradient @ (point - prior)) / 2
         for logits, labels, weights in blocks():
             inputs = np.column_stack([*(logits[name] for name in towers), np.ones(len(labels))])
             blended = inputs @ point
             predicted = sigmoid(blended)
-            loss += total_logloss(blended, labels, weights)
+            loss += float(weights @ (np.logaddexp(0, blended) - labels * blended))
             gradient += weights * (predicted - labels) @ inputs
             hessian += (inputs.T * (weights * predicted * (1 - predicted))) @ inputs
         return loss, gradient, hessian

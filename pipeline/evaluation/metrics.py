@@ -1,6 +1,7 @@
 """AUC, logloss, normalised entropy and calibration, accumulated in bounded memory."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pipeline.features.histograms import Histogram, by_label, to_ordered
 
 # AUC is exact up to this many distinct scores. Past it, neighbouring scores share a bin.
 MAX_BINS = 2**20
+SKILL_ERRORS = 2
 
 
 # By tower and split. A metric that is undefined there is None.
@@ -22,10 +24,6 @@ def sigmoid(logits: NDArray) -> NDArray[np.float64]:
 
 def losses(logits: NDArray, labels: NDArray) -> NDArray[np.float64]:
     return np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64))
-
-
-def total_logloss(logits: NDArray, labels: NDArray, weights: NDArray) -> float:
-    return float((weights * losses(logits, labels)).sum())
 
 
 def auc(amounts: NDArray) -> float:
@@ -47,28 +45,35 @@ class Metrics:
     def __init__(self) -> None:
         self.rows, self.loss, self.predicted_clicks = 0, 0.0, 0.0
         self.scores = Histogram(MAX_BINS)
-        # Of the weights of non-clicks, and of clicks.
-        self.squares = np.zeros(2)
+        # For the standard errors: summed products of each row's weighted 1, label, probability and loss.
+        self.products = np.zeros((4, 4))
 
     def add(self, logits: NDArray, labels: NDArray, weights: NDArray) -> None:
         self.rows += len(logits)
-        self.loss += total_logloss(logits, labels, weights)
-        self.predicted_clicks += float((weights * sigmoid(logits)).sum())
-        amounts = by_label(labels, weights)
-        self.squares += weights @ amounts
-        self.scores.add(to_ordered(logits.astype(np.float32)), amounts)
+        terms = weights * np.array([np.ones(len(logits)), labels, sigmoid(logits), losses(logits, labels)])
+        self.predicted_clicks += float(terms[2].sum())
+        self.loss += float(terms[3].sum())
+        self.products += terms @ terms.T
+        self.scores.add(to_ordered(logits.astype(np.float32)), by_label(labels, weights))
 
     def merge(self, other: Metrics) -> None:
         self.rows += other.rows
         self.loss += other.loss
         self.predicted_clicks += other.predicted_clicks
-        self.squares += other.squares
+        self.products += other.products
         self.scores.merge(other.scores)
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(self.scores.totals()[1].sum(axis=0).all())
 
     def auc_error(self) -> float:
         """Its standard error."""
         _, amounts = self.scores.totals()
-        return math.sqrt((amounts * auc_influence(amounts) ** 2).sum(axis=0) @ (self.squares / amounts.sum(axis=0)))
+        squares = np.array([self.products[0, 0] - self.products[1, 1], self.products[1, 1]])
+        return math.sqrt(
+            (amounts * auc_influence(amounts) ** 2).sum(axis=0) @ (squares.clip(min=0) / amounts.sum(axis=0))
+        )
 
     def result(self) -> dict[str, float]:
         """Needs weight in both classes."""
@@ -82,4 +87,16 @@ class Metrics:
             "normalized_entropy": float(self.loss / total / entropy),
             "calibration": float(self.predicted_clicks / clicks),
             "rows": self.rows,
+            "auc_error": self.auc_error(),
+            "logloss_error": self._error([-self.loss / total, 0, 0, 1]) / float(total),
+            "calibration_error": self._error([0, -self.predicted_clicks / clicks, 1, 0]) / float(clicks),
         }
+
+    def _error(self, factors: list[float]) -> float:
+        """Of the sum over the rows of that mix of their terms, whose mean is zero."""
+        return math.sqrt(max(factors @ self.products @ factors, 0))
+
+
+def beats_a_constant(result: Mapping[str, Any]) -> bool:
+    """Whether its AUC is beyond chance. Release 0.2 recorded no errors."""
+    return bool(result["auc"] - SKILL_ERRORS * result.get("auc_error", 0) > 0.5)

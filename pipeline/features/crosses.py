@@ -14,15 +14,16 @@ from pipeline.settings.data import cross_name, intersection_names
 
 
 def with_crosses(columns: Mapping[str, Cells], form: CellFormat) -> dict[str, Cells]:
-    """Adds each cross and intersection whose columns are there."""
-    made = [_product([columns[name] for name in names]) for names in form.crosses if set(names) <= columns.keys()]
+    """Adds each cross and intersection that is not there, and whose columns are."""
+    wanted = (names for names in form.crosses if set(names) <= columns.keys() and cross_name(names) not in columns)
+    made = [product([columns[name] for name in names]) for names in wanted]
     for first, second in form.intersections:
-        if first in columns and second in columns:
+        if first in columns and second in columns and intersection_names(first, second)[0] not in columns:
             made += _intersection(columns[first], columns[second])
     return {**columns, **{cells.name: cells for cells in made}}
 
 
-def _product(parts: Sequence[Cells]) -> Cells:
+def product(parts: Sequence[Cells]) -> Cells:
     """One of the parts may be a list, which gives an id for each of its items."""
     lengths = next((part.lengths for part in parts if part.lengths is not None), None)
     mixed: NDArray[np.uint64] = np.zeros(1, np.uint64)

@@ -14,13 +14,16 @@ from upath import UPath
 from pipeline.features.crosses import with_crosses
 from pipeline.features.few_rows import read_together
 from pipeline.features.fields import Bucketed, Categorical, Field, Hashed, Numeric, Reading
+from pipeline.features.past_rates import PastCount, PastRate
 from pipeline.formats.document import Document
 from pipeline.models.schema import Feature, Schema, Table
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
 from pipeline.storage import make_folder
 
-KINDS: dict[str, type[Field]] = {kind.kind: kind for kind in (Categorical, Hashed, Bucketed, Numeric)}
+KINDS: dict[str, type[Field]] = {
+    kind.kind: kind for kind in (Categorical, Hashed, Bucketed, Numeric, PastRate, PastCount)
+}
 DESCRIPTION = "fields.json"
 
 
@@ -39,7 +42,7 @@ class StoredEncoder(Document):
 
     @classmethod
     def of(cls, folder: UPath) -> StoredEncoder:
-        """Of a model, or of prepared data."""
+        """Of a model."""
         return cls.read(folder / "encoders" / DESCRIPTION)
 
     @property
@@ -71,7 +74,7 @@ class Encoder:
     def arranged(cls, fields: Sequence[Field], cell_format: CellFormat) -> Encoder:
         """Lists first and numbers last, which spares the embeddings a copy."""
         ordered = sorted(
-            fields, key=lambda field: (not cell_format.has_items(field.column), isinstance(field, Numeric))
+            fields, key=lambda field: (not cell_format.has_items(field.column), field.feature_kind == "number")
         )
         return cls(ordered, cell_format)
 
@@ -94,6 +97,7 @@ class Encoder:
                     field.column,
                     "list" if self.cell_format.has_items(field.column) else field.feature_kind,
                     Table(number, len(field.counts)),
+                    isinstance(field, Categorical),
                 )
                 for number, field in enumerate(self.fields)
             ]
@@ -116,7 +120,7 @@ class Encoder:
                 ids.append(rows)
             else:
                 lists.append((rows, cells.lengths))
-            if isinstance(field, Numeric):
+            if field.feature_kind == "number":
                 values.append(field.scales(readings).astype(np.float32).take(cells.positions))
         count = len(ids[0] if ids else lists[0][1])
         return Encoded(
@@ -124,6 +128,19 @@ class Encoder:
             np.array(ids, np.int32).reshape(len(ids), count),
             np.array(values, np.float32).reshape(len(values), count),
         )
+
+    def with_new_ids(self, earlier: Encoded, columns: Mapping[str, Cells]) -> Encoded:
+        """What the encoder that this one grew from made of the columns, with this one's vocabularies."""
+        lists, ids = list(earlier.lists), earlier.ids.copy()
+        for index, field in enumerate(self.fields):
+            if isinstance(field, Categorical):
+                cells = columns[field.column]
+                rows = field.rows(field.read(cells)).astype(np.int32).take(cells.positions)
+                if cells.lengths is None:
+                    ids[self.schema.singles.index(index)] = rows
+                else:
+                    lists[self.schema.lists.index(index)] = rows, cells.lengths
+        return Encoded(lists, ids, earlier.values)
 
     def save(self, folder: UPath) -> None:
         make_folder(folder)

@@ -39,6 +39,10 @@ class Field:
     def rows(self, readings: NDArray) -> NDArray:
         raise NotImplementedError
 
+    def scales(self, readings: NDArray) -> NDArray:
+        """Of a field that gives a number: in (0, 1]."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Categorical(Field):
@@ -51,12 +55,25 @@ class Categorical(Field):
     key_rows: NDArray[np.int32] | None = None
 
     def rows(self, readings: NDArray) -> NDArray:
-        # Searching in order spares a large vocabulary most cache misses.
-        order = readings.argsort()
-        slots = np.empty_like(order)
-        slots[order] = self.keys[:-1].searchsorted(readings[order])
-        rows = slots + 1 if self.key_rows is None else self.key_rows[slots]
-        return np.where(self.keys[slots] == readings, rows, UNSEEN_ROW)
+        slots, is_known = find(self.keys, readings)
+        return np.where(is_known, slots + 1 if self.key_rows is None else self.key_rows[slots], UNSEEN_ROW)
+
+
+def find(keys: NDArray[np.int64], readings: NDArray) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """Each reading's place among the ascending keys, and whether it is there."""
+    # Searching in order spares a large vocabulary most cache misses.
+    order = readings.argsort()
+    slots = np.empty_like(order)
+    slots[order] = keys[:-1].searchsorted(readings[order])
+    return slots, keys[slots] == readings
+
+
+def most_frequent(counts: NDArray, above: float, limit: int) -> NDArray[np.intp]:
+    """The ascending places of up to `limit` counts that exceed `above`. At least one, so no vocabulary is empty."""
+    chosen = np.flatnonzero(counts > above)
+    if len(chosen) > limit:
+        return np.sort(chosen[np.argsort(-counts[chosen], kind="stable")[:limit]])
+    return chosen if len(chosen) else counts.argmax(keepdims=True)
 
 
 @dataclass(frozen=True)

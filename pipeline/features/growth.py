@@ -7,27 +7,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.features.fields import UNSEEN_ROW, Categorical, Field
+from pipeline.features.fields import UNSEEN_ROW, Categorical, Field, most_frequent
 from pipeline.features.histograms import LabelCounts
+from pipeline.features.past_rates import PastRate
 from pipeline.features.profile import ColumnBlock, training_amounts
 from pipeline.readers.parts import blaming_cells
 from pipeline.settings.data import DataSettings
 
 # An id gives up its row once its count has decayed to this.
 FORGOTTEN_COUNT = 0.01
-SMALL_TABLE_ROWS = 100
-# By this many cells a new id's own row has learned it, so further ones add nothing to the concentration.
-LEARNING_CELLS = 300
 
 
 class Grown(NamedTuple):
     field: Field
-    added: int
     forgotten: int
-    # Rows of the stored table that now serve another id.
-    reused_rows: NDArray[np.int64]
-    # Ordered pairs of cells that hold the same new id, in a table that is not small.
-    new_pairs: float = 0.0
+    # Table rows that now serve a new id.
+    new_rows: NDArray[np.int64]
 
 
 def grow_field(field: Field, blocks: Iterable[ColumnBlock], decay: float, data: DataSettings) -> Grown:
@@ -38,11 +33,13 @@ def grow_field(field: Field, blocks: Iterable[ColumnBlock], decay: float, data: 
         amounts, rows = training_amounts(cells, roles), field.rows(readings).astype(np.intp)
         times = amounts.sum(axis=1)
         np.add.at(counts, rows, times)
-        if isinstance(field, Categorical):
+        if isinstance(field, Categorical | PastRate):
             is_new = (rows == UNSEEN_ROW) & (times > 0)
             unseen.add(readings[is_new], amounts[is_new])
+    if isinstance(field, PastRate):
+        field = field.with_rows(unseen.totals(), decay, data.max_vocabulary)
     if not isinstance(field, Categorical):
-        return Grown(replace(field, counts=counts), 0, 0, np.empty(0, np.int64))
+        return Grown(replace(field, counts=counts), 0, np.empty(0, np.int64))
     keys, amounts = unseen.totals()
     is_frequent = amounts.sum(axis=1) >= data.min_count
     return _admit(field, counts, keys[is_frequent], amounts[is_frequent].sum(axis=1), data.max_vocabulary)
@@ -51,9 +48,7 @@ def grow_field(field: Field, blocks: Iterable[ColumnBlock], decay: float, data: 
 def _admit(field: Categorical, counts: NDArray, new_keys: NDArray, new_counts: NDArray, limit: int) -> Grown:
     old_rows = field.rows(field.keys)
     keys, key_counts = np.append(field.keys, new_keys), np.append(counts[old_rows], new_counts)
-    # At least one stays, since a vocabulary is never empty.
-    room = np.clip(np.count_nonzero(key_counts > FORGOTTEN_COUNT), 1, limit)
-    chosen = np.sort(np.argsort(-key_counts, kind="stable")[:room])
+    chosen = most_frequent(key_counts, FORGOTTEN_COUNT, limit)
     stayed, added = chosen[chosen < len(old_rows)], chosen[chosen >= len(old_rows)]
 
     is_free = np.ones(len(counts) + len(added), bool)
@@ -64,5 +59,4 @@ def _admit(field: Categorical, counts: NDArray, new_keys: NDArray, new_counts: N
     grown[rows], grown[UNSEEN_ROW] = key_counts[chosen], max(counts[UNSEEN_ROW] - key_counts[added].sum(), 0)
     order = np.argsort(keys[chosen])
     field = replace(field, counts=grown, keys=keys[chosen][order], key_rows=rows[order].astype(np.int32))
-    pairs = np.square(key_counts[added].clip(max=LEARNING_CELLS)).sum() if len(grown) > SMALL_TABLE_ROWS else 0
-    return Grown(field, len(added), len(old_rows) - len(stayed), given[given < len(counts)], float(pairs))
+    return Grown(field, len(old_rows) - len(stayed), given)

@@ -1,16 +1,18 @@
 """Deciding what a column is, and fitting its fields."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pipeline.features import statistics
+from pipeline.features import leaks, statistics
 from pipeline.features.encoder import Encoder
-from pipeline.features.fields import Bucketed, Categorical, Field, Hashed, Numeric, Reading
-from pipeline.features.histograms import from_ordered
-from pipeline.features.profile import ColumnBlock, ColumnProfile
+from pipeline.features.fields import Bucketed, Categorical, Field, Hashed, Numeric, Reading, most_frequent
+from pipeline.features.histograms import from_ordered, scrambled
+from pipeline.features.profile import ColumnBlock, ColumnProfile, training_amounts
 from pipeline.readers.cell_format import CellFormat, SourceType, Zoning
 from pipeline.readers.values import MISSING_KEY
 from pipeline.settings.data import DataSettings
@@ -19,6 +21,14 @@ from pipeline.settings.data import DataSettings
 STRAY_SHARE = 0.1
 # Up to this share of the distinct numbers may be fractions, in a column of whole ones.
 STRAY_FRACTIONS = 0.05
+# Ids never recur if fewer than this share of the validation rows' are in training, and those rows have enough to tell.
+RECURRING_SHARE, ENOUGH_IDS = 0.02, 50
+# Unless one id, such as a stand-in for unknown devices, is in this share of the cells.
+COMMON_SHARE = 0.05
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|code|hash)s?($|[\W_]))|[a-z]I[dD]$")
+AMOUNT_NAME = re.compile(
+    r"(?i)(^|[\W_])(count|cnt|num|n|duration|secs?|seconds|minutes|days|age|price|amount)($|[\W_])"
+)
 SET_ASIDE = "set aside"
 
 
@@ -31,14 +41,21 @@ class InferredColumn:
     zoning: Zoning | None = None
     # Whether its long ids all come as floats' text, such as 1.8e+18.
     has_rounded_ids: bool = False
+    # Of a column with one id in each row: how many there are, and how much they say about the label.
+    ids: int = 0
+    signal: float = 0
 
 
 def fit_column(
-    name: str, role: str | None, blocks: Callable[[], Iterable[ColumnBlock]], data: DataSettings
+    name: str,
+    role: str | None,
+    blocks: Callable[[], Iterable[ColumnBlock]],
+    data: DataSettings,
+    is_split_by_time: bool = False,
 ) -> InferredColumn:
     """`role` is the setting that says what the column is, if any does."""
     profile = ColumnProfile.of(blocks(), role, data)
-    column = _infer(name, role, profile, blocks, data)
+    column = _infer(name, role, profile, blocks, data, is_split_by_time)
     if profile.is_times and "times" in profile.errors:
         raise profile.errors["times"]
     is_rounded = {field.reading for field in column.fields} == {"id"} and "ids" in profile.errors
@@ -48,7 +65,12 @@ def fit_column(
 
 
 def _infer(
-    name: str, role: str | None, profile: ColumnProfile, blocks: Callable[[], Iterable[ColumnBlock]], data: DataSettings
+    name: str,
+    role: str | None,
+    profile: ColumnProfile,
+    blocks: Callable[[], Iterable[ColumnBlock]],
+    data: DataSettings,
+    is_split_by_time: bool,
 ) -> InferredColumn:
     if role in ("numeric", "buckets"):
         return _numbers(name, profile, "number", data.bucket_count if role == "buckets" else None)
@@ -72,8 +94,10 @@ def _infer(
         return _numbers(name, profile, "number or text" if profile.has_text else "number")
     counted = profile if profile.has_all_ids else ColumnProfile.of(blocks(), "categorical", data)
     as_ids = _ids(name, counted, data, None)
-    # Whole numbers may be ids or counts. Where their order tells, the towers get both readings.
-    if profile.damaged.error or not has_few_words or not statistics.order_matters(amounts):
+    if as_ids.fields and is_split_by_time and _never_recur(counted, blocks()):
+        as_ids = InferredColumn(SET_ASIDE, "its ids do not recur in later rows")
+    # Whole numbers may be ids or counts. If they may be counts, the towers get both readings.
+    if profile.damaged.error or not has_few_words or not _may_be_amounts(name, counted, amounts):
         return as_ids
     as_numbers = _numbers(name, profile, "number or text")
     if not as_ids.fields:
@@ -84,6 +108,26 @@ def _infer(
         fields=[*as_ids.fields, *as_numbers.fields],
         gives_label_away=as_ids.gives_label_away or as_numbers.gives_label_away,
     )
+
+
+def _may_be_amounts(name: str, profile: ColumnProfile, amounts: NDArray) -> bool:
+    # A whole number is its own key. The histogram would not do, since its bins widen upwards.
+    keys, _ = profile.ids.exact.totals()
+    numbers = keys[keys != MISSING_KEY].astype(np.float64)
+    looks_so = len(numbers) > statistics.FEW_VALUES and (AMOUNT_NAME.search(name) or statistics.is_skewed(numbers))
+    return bool(looks_so and len(amounts) and not ID_NAME.search(name)) or statistics.order_matters(amounts)
+
+
+def _never_recur(profile: ColumnProfile, blocks: Iterable[ColumnBlock]) -> bool:
+    later = profile.validation_ids
+    if len(later) < ENOUGH_IDS or profile.ids.amounts().sum(axis=1).max() > COMMON_SHARE * profile.amounts.sum():
+        return False
+    recurs = np.zeros(len(later), bool)
+    for cells, roles, _ in blocks:
+        recurs |= np.isin(later, scrambled(cells.keys()[training_amounts(cells, roles).any(axis=1)]))
+        if recurs.mean() >= RECURRING_SHARE:
+            return False
+    return True
 
 
 def encoder_of(inferred: Mapping[str, InferredColumn], form: CellFormat) -> Encoder:
@@ -106,7 +150,7 @@ def _numbers(name: str, profile: ColumnProfile, reading: Reading, buckets: int |
     if buckets:
         description = f"{len(field.counts) - 1} buckets, {description}"
     return InferredColumn(
-        "buckets" if buckets else "numeric", description, [field], statistics.numbers_give_label_away(amounts, missing)
+        "buckets" if buckets else "numeric", description, [field], leaks.numbers_give_label_away(amounts, missing)
     )
 
 
@@ -122,15 +166,14 @@ def _clock(name: str, profile: ColumnProfile, zone: str | None) -> InferredColum
         Categorical(name, cast(Reading, reading), np.append(0, amounts.sum(axis=1)), keys)
         for reading, (keys, amounts) in varying.items()
     ]
-    leaks = any(statistics.ids_give_label_away(amounts) for _, amounts in varying.values())
-    return InferredColumn("timestamp", f"{' and '.join(varying)}, in {zone or 'UTC'}", fields, leaks)
+    gives_label_away = any(leaks.ids_give_label_away(amounts) for _, amounts in varying.values())
+    return InferredColumn("timestamp", f"{' and '.join(varying)}, in {zone or 'UTC'}", fields, gives_label_away)
 
 
 def _ids(name: str, profile: ColumnProfile, data: DataSettings, role: str | None) -> InferredColumn:
     ids = profile.ids
     ids.finish(must_hash=name in data.hashed)
-    keys, amounts = ids.exact.totals()
-    amounts = amounts if ids.hashed is None else ids.hashed
+    (keys, _), amounts = ids.exact.totals(), ids.amounts()
     counts = amounts[:, 0] + amounts[:, 1]
     if role is None and (statistics.is_unique if ids.hashed is None else statistics.is_unique_when_hashed)(counts):
         return InferredColumn(SET_ASIDE, "unique per row")
@@ -141,16 +184,21 @@ def _ids(name: str, profile: ColumnProfile, data: DataSettings, role: str | None
         field, kind = Hashed(name, "id", counts), "hashed"
         description = f"{len(counts):,} hashed rows, {np.count_nonzero(counts) / len(counts):.0%} in use"
     else:
-        vocabulary = np.flatnonzero(counts >= data.min_count)
-        if not len(vocabulary):
+        if counts.max() < data.min_count:
             return InferredColumn(SET_ASIDE, f"no value occurs {data.min_count} times")
-        if len(vocabulary) > data.max_vocabulary:
-            vocabulary = np.sort(vocabulary[np.argsort(-counts[vocabulary], kind="stable")[: data.max_vocabulary]])
+        vocabulary = most_frequent(counts, data.min_count - 1, data.max_vocabulary)
         rare = counts.sum() - counts[vocabulary].sum()
         field, kind = Categorical(name, "id", np.append(rare, counts[vocabulary]), keys[vocabulary]), "categorical"
         description = f"{len(vocabulary):,} values, {rare / counts.sum():.1%} of cells rare"
     if role in ("lists", "sequences"):
         return InferredColumn(
-            role.removesuffix("s"), description, [field], statistics.an_item_gives_label_away(amounts, profile.amounts)
+            role.removesuffix("s"), description, [field], leaks.an_item_gives_label_away(amounts, profile.amounts)
         )
-    return InferredColumn(kind, description, [field], statistics.ids_give_label_away(amounts))
+    return InferredColumn(
+        kind,
+        description,
+        [field],
+        leaks.ids_give_label_away(amounts),
+        ids=int(np.count_nonzero(counts)),
+        signal=statistics.signal(amounts),
+    )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.errors import UserError
 from pipeline.features.fields import CLOCK, hashed_rows
-from pipeline.features.histograms import Histogram, LabelCounts, to_ordered
+from pipeline.features.histograms import Histogram, LabelCounts, scrambled, to_ordered
 from pipeline.readers import times, values
 from pipeline.readers.cell_format import Zoning
 from pipeline.readers.cells import Cells
@@ -18,6 +18,7 @@ from pipeline.readers.parts import Span, blaming_cells
 from pipeline.settings.data import DataSettings
 
 NUMBER_BINS = 2**14
+SAMPLED_IDS = 2**14
 ID_ROLES = ("categorical", "hashed", "lists", "sequences")
 DAMAGED_NUMBER = (
     "looks numeric, but holds {}. Numbers take a decimal point, and no grouping or sign of a unit. "
@@ -29,6 +30,8 @@ LOCAL_DATE = (
     "data.time_format, or list it in data.categorical or data.ignore."
 )
 
+# A row's role is twice its split, plus its label. Training rows are split 0.
+VALID = 1
 # A column's cells in one block, its rows' roles, and the files that they came from.
 type ColumnBlock = tuple[Cells, NDArray[np.int8], Sequence[Span]]
 
@@ -49,6 +52,9 @@ class IdCounts:
             self.exact.add(keys, amounts)
             if len(self.exact) > self._data.hash_above:
                 self._hash()
+
+    def amounts(self) -> NDArray[np.int64]:
+        return self.exact.totals()[1] if self.hashed is None else self.hashed
 
     def finish(self, must_hash: bool) -> None:
         if self.hashed is None and (len(self.exact.totals()[0]) > self._data.hash_above or must_hash):
@@ -91,6 +97,8 @@ class ColumnProfile:
         self.clock = {reading: LabelCounts() for reading in CLOCK}
         # Ids are not counted in a block that looks like fractions or times.
         self.has_all_ids = True
+        # The least hashes of the ids in the validation rows.
+        self.validation_ids = np.empty(0, np.uint64)
         # Cells of text that is no number, and two of their values.
         self.texts, self.words = 0, set[str]()
         self.damaged, self.dates = (
@@ -135,6 +143,9 @@ class ColumnProfile:
             needs_ids = not is_fractions and (read is None or not is_text.any())
         if needs_ids:
             self.ids.add(cells.keys()[is_seen], amounts.compress(is_seen, axis=0))
+            if cells.lengths is None and (is_valid := roles // 2 == VALID).any():
+                hashes = scrambled(cells.keys()[np.unique(cells.positions[is_valid])])
+                self.validation_ids = np.union1d(self.validation_ids, hashes)[:SAMPLED_IDS]
         self.has_all_ids &= needs_ids
 
     @contextmanager

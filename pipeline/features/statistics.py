@@ -10,10 +10,8 @@ REPEATS = 0.05
 ORDER_BUCKETS = 8
 # So few numbers are learned as well one by one as by their order.
 FEW_VALUES = 16
-# A column gives the label away if guessing by it errs less than this share as often as guessing blind.
-LEAK_ERRORS = 0.05
-# Rarer values would seem to predict their own labels.
-LEAK_MIN_COUNT = 10
+# The distinct values of an amount spread this much wider above their median than below.
+SKEW = 1.8
 
 
 def is_unique(counts: NDArray) -> bool:
@@ -62,20 +60,15 @@ def spreads_as_amounts_do(numbers: NDArray, counts: NDArray) -> bool:
     return bool(high - low > max(10 * counts.sum(), min(abs(low), abs(high)) / 4))
 
 
-def ids_give_label_away(amounts: NDArray) -> bool:
-    total = amounts.sum(axis=0)
-    common = amounts[amounts[:, 0] + amounts[:, 1] >= LEAK_MIN_COUNT]
-    return bool(common.min(axis=1).sum() + (total - common.sum(axis=0)).min() < LEAK_ERRORS * total.min())
+def is_skewed(numbers: NDArray) -> bool:
+    """Whether these distinct values thin out upwards, as durations and counts do and serial or hashed ids do not."""
+    low, middle, high = np.quantile(numbers, [0.1, 0.5, 0.9], method="nearest")
+    return bool(high - middle > SKEW * (middle - low))
 
 
-def an_item_gives_label_away(amounts: NDArray, rows: NDArray) -> bool:
-    """By being in a list, or by being absent. `rows` has the non-clicks and clicks of all the lists."""
-    errors = amounts + np.abs(rows - amounts)[:, ::-1]
-    return bool(errors.min() < LEAK_ERRORS * rows.min())
-
-
-def numbers_give_label_away(amounts: NDArray, missing: NDArray) -> bool:
-    """By a threshold, or by being missing."""
-    below = amounts.cumsum(axis=0)
-    errors = (below.min(axis=1) + (below[-1] - below).min(axis=1)).min() + missing.min()
-    return bool(errors < LEAK_ERRORS * (below[-1] + missing).min())
+def signal(amounts: NDArray) -> float:
+    """How much the values' click rates differ: chi-squared, less what chance gives."""
+    amounts = amounts[amounts.any(axis=1)].astype(np.float64)
+    counts, (others, clicks) = amounts.sum(axis=1), amounts.sum(axis=0) / amounts.sum()
+    squares = (np.square(amounts[:, 1] - clicks * counts) / counts).sum()
+    return float(squares / (others * clicks) - len(counts)) if others * clicks else 0.0

@@ -50,6 +50,7 @@ MIGRATIONS: dict[str, list[Callable[[Json, UPath], Json]]] = {
     "stage": [],
     "registry": [],
     "trial": [],
+    "backtest": [],
 }
 
 

@@ -35,6 +35,8 @@ class Feature:
     # One id; one id and a number that scales its row; or any number of ids, whose rows are averaged.
     kind: Literal["id", "number", "list"]
     table: Table
+    # Whether its table's first row serves the ids that have none of their own.
+    has_unseen_row: bool = False
 
 
 @dataclass(frozen=True)

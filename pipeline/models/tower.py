@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from torch import Tensor, nn
 
+from pipeline.models.layers import Logit
 from pipeline.models.schema import Column, Schema, Table
 
 # The constructor arguments that come from the data, and are no settings.
@@ -71,6 +72,13 @@ class Tower(nn.Module):
         A list's embedding is its items' mean. A numeric field's value is in (0, 1]; any other field's is 1.
         """
         raise NotImplementedError
+
+    def start_near_base_rate(self, spread: float) -> None:
+        """Before training from scratch. With `spread` near 0, clicks are too few to unlearn random first logits."""
+        for layer in self.modules():
+            if isinstance(layer, Logit):
+                layer.weight.data *= spread
+                layer.bias.data *= spread
 
     def snapshot(self) -> dict[str, list[float]]:
         """A few numbers about the weights, which are recorded after each epoch."""

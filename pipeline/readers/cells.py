@@ -1,6 +1,7 @@
 """A raw column as its distinct values, whichever type it arrives in. Training and scoring both read cells here."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -75,6 +76,11 @@ class Cells:
         )
 
     def keys(self) -> NDArray[np.int64]:
+        return self._keys
+
+    @cached_property
+    def _keys(self) -> NDArray[np.int64]:
+        """A column's vocabulary, past rates and crosses all ask for them."""
         ids = self.distinct
         if values.is_time(ids.type) and self.name in self.form.zonings:
             self.times()

@@ -19,7 +19,7 @@ from pipeline.models.embedding import FeatureEmbedding
 from pipeline.models.ops.tuning import tuned
 from pipeline.models.schema import Schema
 from pipeline.models.tower import tower_class
-from pipeline.report import curves
+from pipeline.report import curves, summary
 from pipeline.run.folder import Run
 from pipeline.run.stage import Stage
 from pipeline.serving.folder import read_tables, read_tower
@@ -60,7 +60,9 @@ def _findings(run: Run, manifest: ModelManifest) -> dict[str, Any]:
         "name": run.folder.name,
         "is_synthetic": prepared.is_synthetic,
         "splits": prepared.splits,
-        "leaks": prepared.leaks,
+        "split_by": prepared.split_by,
+        "forward": prepared.forward,
+        "notes": list(summary.notes(manifest.metrics)),
         "days_left_out": {day: bad.reason for day, bad in prepared.days.bad.items()} if prepared.days else {},
         "metrics": manifest.metrics,
         "combiner": asdict(manifest.combiner),

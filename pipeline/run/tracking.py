@@ -77,7 +77,9 @@ def _log(settings: FitSettings, run: Run, manifest: ModelManifest, tags: Mapping
         for epoch in Progress.read(run.tower(tower).folder).finished
         for tag, value in epoch.curves.items()
     ]
-    points += [Metric(key, value, tracked.start_time, 0) for key, value in _flat(manifest.metrics) if value is not None]
+    points += [
+        Metric(key, float(value), tracked.start_time, 0) for key, value in _flat(manifest.metrics) if value is not None
+    ]
     given = settings.model_dump(mode="json", exclude={"mlflow"})
     client.log_batch(tracked.run_id, points, [Param(key, json.dumps(value)[:6000]) for key, value in _flat(given)])
     client.set_terminated(tracked.run_id)

@@ -39,7 +39,7 @@ def start_trainers(
 ) -> dict[Future[None], WorkerGroup]:
     """On daemon threads, which Ctrl-C need not wait for."""
     placement, running = place(settings, len(jobs), *resources()), {}
-    ids = sum(job.recipe.rows * job.recipe.prepared.ids_per_row * job.recipe.train.epochs for job in jobs)
+    ids = sum(job.recipe.rows * job.recipe.prepared.ids_per_row * job.recipe.epochs for job in jobs)
     count = placement.towers_at_once if ids > BRIEF_IDS else 1
     # A worker waits for the next poll to report an epoch, and each poll interrupts it.
     os.environ[POLL_VARIABLE] = USERS_POLL_SECONDS or ("0.5" if ids > BRIEF_IDS else "0.1")

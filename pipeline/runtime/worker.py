@@ -15,8 +15,8 @@ from pipeline.runtime.datasets import started, stream_rows
 from pipeline.runtime.groups import TowerJob, WorkerGroup
 from pipeline.training.allocator import keep_freed_memory
 from pipeline.training.kernels import load_kernels
-from pipeline.training.l2_counts import LogCounts
 from pipeline.training.progress import Epoch
+from pipeline.training.table_rows import TableRows
 from pipeline.training.threads import keep_one_team
 
 DATASET = "prepared"
@@ -38,14 +38,14 @@ def train_loop(group: WorkerGroup) -> None:
     keep_freed_memory()
     prepared, is_first = group.jobs[0].recipe.prepared, dist.get_rank() == 0
     source = partial(stream_rows, dataset.result(), prepared.ids_per_row)
-    counts, device = LogCounts.load(group.prepared, prepared), ray.train.torch.get_device()
+    table_rows, device = partial(TableRows.load, group.prepared), ray.train.torch.get_device()
     if device.type == "cuda":
         torch.cuda.set_device(device)
     for index, job in enumerate(group.jobs):
         if not broadcast_from_rank_zero(is_first and group.take(index)):
             continue
         try:
-            TowerLoop(job.recipe, counts, source, job.stage.folder, device).run(partial(_report, job))
+            TowerLoop(job.recipe, table_rows, source, job.stage.folder, device).run(partial(_report, job))
         except UserError as error:
             raise UserError(f"{job.name}: {error}") from None
         dist.barrier()

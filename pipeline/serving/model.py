@@ -53,8 +53,11 @@ class Model:
         return sigmoid(self.logits(table))
 
     def logits(self, table: Frame) -> NDArray[np.float64]:
+        return self.combiner.logits(self.tower_logits(table))
+
+    def tower_logits(self, table: Frame) -> dict[str, NDArray]:
         features = select(table, self.encoder.columns)
-        blended = np.empty(features.num_rows)
+        logits = {name: np.empty(features.num_rows, np.float32) for name in self._towers}
         # Encoding is fastest on many rows at once, and the towers on as many as stay in cache.
         for start in range(0, features.num_rows, ENCODING_ROWS):
             try:
@@ -62,9 +65,9 @@ class Model:
             except CellError as error:
                 error.row += start
                 raise
-            logits = {name: self._logits(*tower, encoded) for name, tower in self._towers.items()}
-            blended[start : start + ENCODING_ROWS] = self.combiner.logits(logits)
-        return blended
+            for name, tower in self._towers.items():
+                logits[name][start : start + ENCODING_ROWS] = self._logits(*tower, encoded)
+        return logits
 
     @torch.inference_mode()
     def _logits(self, tower: Tower, tables: LocalTables, encoded: Encoded) -> NDArray:

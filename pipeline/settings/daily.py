@@ -1,4 +1,4 @@
-"""The settings of `retrain` and `models`."""
+"""The settings of `retrain`, `backtest` and `models`."""
 
 import datetime
 from typing import Annotated, Literal, Self
@@ -31,23 +31,39 @@ class GateSettings(Section):
     standard_errors: NonNegativeFloat
 
 
-class RetrainSettings(FitSettings):
-    registry: Location
+class DailySettings(FitSettings):
     # As text, since a number would be taken for seconds since 1970.
     date: Annotated[datetime.date, BeforeValidator(str)] | None
     window: Annotated[int, Field(ge=1, le=3660)]
     from_scratch: bool
-    keep_versions: PositiveInt
     checks: CheckSettings
     gate: GateSettings
 
     @model_validator(mode="after")
     def _check_days(self) -> Self:
-        if self.data.train is None or self.data.date is None:
-            raise ValueError("retrain needs data.train, and data.date to name the column or partition of its days")
+        if not (self.data.synthetic.days if self.data.is_synthetic else self.data.train and self.data.date):
+            raise ValueError("A daily job needs data.train, and data.date to name the column or partition of its days")
         if self.data.valid or self.data.test:
-            raise ValueError("retrain holds out rows of the newest day, and takes no data.valid or data.test")
+            raise ValueError("A daily job holds out rows of the newest day, and takes no data.valid or data.test")
         return self
+
+
+class RetrainSettings(DailySettings):
+    registry: Location
+    keep_versions: PositiveInt
+
+    def for_day(self, day: str) -> Self:
+        return self.model_copy(update={"date": datetime.date.fromisoformat(day)})
+
+
+class BacktestSettings(DailySettings):
+    days: Annotated[int, Field(ge=1, le=3660)]
+
+    def for_retrain(self, registry: str) -> RetrainSettings:
+        """Its models go to no tracker, and its run folders lie in the registry."""
+        values = self.model_dump(exclude={"days"})
+        values["run"]["dir"] = values["mlflow"]["uri"] = None
+        return RetrainSettings.model_validate(values | {"registry": registry, "keep_versions": 1})
 
 
 class ModelsSettings(Section):

@@ -39,6 +39,7 @@ def intersection_names(first: str, second: str) -> tuple[str, str]:
 class SyntheticSettings(Section):
     shape: Literal["small", "criteo"]
     rows: PositiveInt
+    days: Annotated[int, Field(ge=0, le=3660)] = 10
 
 
 class Layout(Section):
@@ -72,8 +73,11 @@ class DataSettings(Section):
     sequences: list[Text] = []
     timestamps: list[Text] = []
     ignore: list[Text]
+    trusted: Annotated[list[Text], Effect.KEEPS_FEATURES] = []
+    past_rates: bool = True
     crosses: list[Annotated[list[Text], Field(min_length=2)]] = []
     intersections: list[Annotated[list[Text], Field(min_length=2, max_length=2)]] = []
+    split: Annotated[Literal["auto", "time", "group", "random"], Effect.KEEPS_FEATURES] = "auto"
     held_out_share: Annotated[Share, Effect.KEEPS_FEATURES]
     negative_rate: Annotated[float, Field(gt=0, le=1)] = 1
     seed: Annotated[Seed, Effect.KEEPS_FEATURES]
@@ -111,7 +115,7 @@ class DataSettings(Section):
     @property
     def named_columns(self) -> list[str]:
         crossed = (name for names in (*self.crosses, *self.intersections) for name in names)
-        return [*self.columns, *self.targets.values(), *self.declared, *self.ignore, *crossed]
+        return [*self.columns, *self.targets.values(), *self.declared, *self.ignore, *self.trusted, *crossed]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -121,6 +125,8 @@ class DataSettings(Section):
             raise ValueError("data.root must be set")
         if not self.is_synthetic and self.label is None:
             raise ValueError("data.label must name the label column")
+        if self.split == "group" and self.group is None:
+            raise ValueError("data.split=group needs data.group to name the column of the groups")
         if len(set(self.columns)) < len(self.columns):
             raise ValueError(f"data.columns holds {Counter(self.columns).most_common()[0][0]!r} more than once")
         units = [*EPOCH_UNITS, SERIAL_DAYS]

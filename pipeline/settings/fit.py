@@ -30,6 +30,7 @@ class TrainSettings(Section):
     learning_rate: PositiveFloat
     table_learning_rate: PositiveFloat
     table_l2: NonNegativeFloat | None
+    unseen_rate: Annotated[float, Field(ge=0, le=0.1)] = 0.02
     average_weights: bool
     precision: Precision
 

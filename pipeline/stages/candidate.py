@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 
 from numpy.typing import NDArray
@@ -14,7 +14,10 @@ from pipeline.daily.days import day_name
 from pipeline.daily.plan import RetrainPlan, lineage
 from pipeline.daily.registry import Record
 from pipeline.daily.window import Window
+from pipeline.dataset.manifest import Prepared
 from pipeline.dataset.preparation import StagedData
+from pipeline.dataset.splits import CATCH_UP
+from pipeline.evaluation.metrics import beats_a_constant
 from pipeline.features.encoder import StoredEncoder
 from pipeline.models.schema import Schema
 from pipeline.models.tower import build_tower
@@ -24,6 +27,7 @@ from pipeline.run import tracking
 from pipeline.run.folder import MARKER
 from pipeline.run.lock import locked
 from pipeline.serving.manifest import ModelManifest
+from pipeline.settings.fit import ENSEMBLE
 from pipeline.stages.fit import Fit
 from pipeline.storage import copy_into, remove, write_json
 from pipeline.training.progress import Progress
@@ -35,8 +39,8 @@ LIVE = "the live model"
 
 
 class Candidate(Fit):
-    def __init__(self, plan: RetrainPlan) -> None:
-        self.plan, settings = plan, plan.settings
+    def __init__(self, plan: RetrainPlan, writes_report: bool = True) -> None:
+        self.plan, self._writes_report, settings = plan, writes_report, plan.settings
         folder = settings.run.dir or str(plan.registry.work(plan.name))
         # Finished models are the registry's to keep, so a run.dir of the user's serves day after day.
         run = settings.run.model_copy(update={"dir": folder, "overwrite": True})
@@ -61,8 +65,12 @@ class Candidate(Fit):
         # So that its log is whole.
         self.cluster.close()
         manifest, prepared = ModelManifest.of(self.run.model), self.run.prepared.finished()
-        decision, recipe = self._decide(), Recipe(self.settings, next(iter(manifest.towers)), prepared)
-        write_report(self.run, {"version": task.name, **asdict(decision)})
+        decision, recipe = (
+            self._decide(manifest, prepared),
+            Recipe(self.settings, next(iter(manifest.towers)), prepared),
+        )
+        if self._writes_report:
+            write_report(self.run, {"version": task.name, **asdict(decision)})
         self._store(manifest, prepared.feature_schema)
         assert prepared.days
         record = Record(
@@ -75,24 +83,28 @@ class Candidate(Fit):
             days=prepared.days,
             splits=prepared.splits,
             epochs={name: len(Progress.read(self.run.tower(name).folder).finished) for name in manifest.towers},
-            counted_rows=recipe.counted_rows,
-            small_table_factor=prepared.warm_start.small_table_factor if prepared.warm_start else 1,
+            counted_rows=replace(recipe, split=CATCH_UP).counted_rows,
             batch_rows=recipe.batch_rows,
             metrics=manifest.metrics,
+            forward=prepared.forward,
             decision=decision,
         )
         task.registry.commit(record)
         tags = {"version": task.name, "gate": decision.outcome, "mlflow.runName": task.name}
         tracking.log_to_mlflow(self.settings, self.run, manifest, self.terminal, tags)
 
-    def _decide(self) -> gate.Decision:
-        task = self.plan
-        if task.live is None or not task.settings.gate.enabled:
-            return gate.Decision("not compared", task.live.name if task.live else None, [])
-        comparisons = gate.compare(self._paired_logits, task.settings.gate)
-        summary.show_gate(self.terminal, comparisons)
-        passes = all(one.passes for one in comparisons)
-        return gate.Decision("passed" if passes else "rejected", task.live.name, comparisons)
+    def _decide(self, manifest: ModelManifest, prepared: Prepared) -> gate.Decision:
+        task, against = self.plan, self.plan.live.name if self.plan.live else None
+        if not task.settings.gate.enabled:
+            return gate.Decision("not compared", against, [])
+        comparisons = gate.compare(self._paired_logits, task.settings.gate) if task.rival else []
+        if comparisons:
+            summary.show_gate(self.terminal, comparisons)
+        # A small day's test rows prove little. To be no worse than a model that the whole day proves is enough.
+        has_skill = any(map(beats_a_constant, filter(None, [manifest.metrics[ENSEMBLE]["test"], prepared.forward])))
+        if not (has_skill and all(one.passes for one in comparisons)):
+            return gate.Decision("rejected", against, comparisons, has_skill)
+        return gate.Decision("passed" if comparisons else "not compared", against, comparisons)
 
     def _paired_logits(self) -> Iterator[tuple[NDArray, NDArray, NDArray, NDArray]]:
         combiner = self.run.combiner.finished().combiner
@@ -105,18 +117,18 @@ class Candidate(Fit):
         remove(version)
         for part in ("model", "config", "logs", "tensorboard"):
             copy_into(self.run.folder / part, version / part)
-        for path in (self.run.report, self.run.findings):
+        for path in (self.run.report, self.run.findings) if self._writes_report else ():
             (version / path.name).write_bytes(path.read_bytes())
         for name, settings in manifest.towers.items():
             progress = Progress.read(self.run.tower(name).folder)
             dims = build_tower(settings, schema.columns).table_dims(schema)
-            store_optimizers(progress.state(progress.newest), dims, version / "optimizers" / name)
+            store_optimizers(progress.state(CATCH_UP), dims, version / "optimizers" / name)
 
     def _stage_data(self, scratch: UPath) -> StagedData:
         return Window(self.plan, scratch, self._live_folder, self.cluster.map).stage_data()
 
     def _report(self, manifest: ModelManifest) -> None:
-        summary.show_metrics(self.terminal, self.run, manifest.metrics)
+        summary.show_metrics(self.terminal, manifest.metrics)
 
     @cached_property
     def _data_fingerprint(self) -> str:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.errors import UserError
-from pipeline.evaluation.combiner import Combiner, fit_combiner
+from pipeline.evaluation.combiner import Combiner, fit_cautious_combiner, fit_combiner
 from pipeline.run.folder import Combined, Run
 
 # More than these are read again for each of the fit's passes.
@@ -28,8 +28,10 @@ def blend(run: Run, towers: Mapping[str, UPath]) -> Combiner:
     def blocks() -> Iterator[tuple[Mapping[str, NDArray], NDArray, NDArray]]:
         return (scored[:3] for scored in run.tower_logits(towers, "valid"))
 
-    is_large = len(towers) * run.prepared.finished().rows("valid") > LOGITS_IN_MEMORY
-    return fit_combiner(list(towers), blocks if is_large else list(blocks()).copy)
+    prepared = run.prepared.finished()
+    is_large = len(towers) * prepared.rows("valid") > LOGITS_IN_MEMORY
+    fit = fit_combiner if prepared.can_validate and not prepared.catches_up else fit_cautious_combiner
+    return fit(list(towers), blocks if is_large else list(blocks()).copy)
 
 
 def combine(run: Run, towers: dict[str, str], fingerprint: str) -> None:

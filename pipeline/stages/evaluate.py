@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from upath import UPath
 
-from pipeline.dataset.splits import HELD_OUT
+from pipeline.dataset.splits import CATCH_UP, HELD_OUT
 from pipeline.evaluation.combiner import Combiner
 from pipeline.evaluation.group_auc import GroupAuc
 from pipeline.evaluation.metrics import Metrics, Results
@@ -24,9 +24,11 @@ from pipeline.training.progress import Progress
 
 def measure(run: Run, towers: Mapping[str, UPath], combiner: Combiner) -> Results:
     results: Results = {name: {} for name in [*combiner.weights, ENSEMBLE]}
+    prepared = run.prepared.finished()
     for split in HELD_OUT:
+        is_exported = not prepared.catches_up or (split == "test" and prepared.tests_last)
         with TemporaryDirectory() as folder:
-            rows = run.prepared.finished().rows(split)
+            rows = prepared.rows(split)
             metrics, grouped = {name: Metrics() for name in results}, dict[str, GroupAuc]()
             for logits, labels, weights, groups in run.tower_logits(towers, split):
                 for name, values in {**logits, ENSEMBLE: combiner.logits(logits)}.items():
@@ -37,6 +39,7 @@ def measure(run: Run, towers: Mapping[str, UPath], combiner: Combiner) -> Result
                         grouped.setdefault(name, GroupAuc(Path(folder, name), rows)).add(*chosen)
             for name in results:
                 results[name][split] = metrics[name].result() | (grouped[name].result() if grouped else {})
+                results[name][split]["of_exported_model"] = is_exported
     return results
 
 
@@ -49,10 +52,13 @@ def export(run: Run, made_from: dict[str, str]) -> None:
     )
     towers = {name: run.tower(name).finished().tower for name in combiner.weights}
     remove(staging)
-    Encoder.load(run.prepared.folder / "encoders").save(staging / "encoders")
+    Encoder.load(run.prepared.folder / prepared.encoders()).save(staging / "encoders")
     for name, settings in towers.items():
         progress, schema = Progress.read(run.tower(name).folder), prepared.feature_schema
-        best, tower = progress.weights(progress.best.number), build_tower(settings, schema.columns)
+        best, tower = (
+            progress.weights(CATCH_UP if prepared.catches_up else progress.best.number),
+            build_tower(settings, schema.columns),
+        )
         checkpoints.read_tower(best, tower)
         write_tower(staging / "towers" / name, tower, checkpoints.read_tables(best, tower.table_dims(schema)))
     manifest = ModelManifest(

@@ -6,7 +6,8 @@ from functools import cached_property
 import torch
 from upath import UPath
 
-from pipeline.dataset.preparation import StagedData, stage_data, write_synthetic
+from pipeline.dataset import synthetic
+from pipeline.dataset.preparation import StagedData, stage_data
 from pipeline.dataset.sources import Sources
 from pipeline.errors import UserError
 from pipeline.models.ops.products import wants_bf16
@@ -67,7 +68,7 @@ class Fit:
         stage, planned = self.run.prepared, self._data_fingerprint
         is_synthetic = self.settings.data.is_synthetic
         if is_synthetic:
-            self.terminal.say("This is the built-in SYNTHETIC click log; data.train and data.label choose your own.")
+            self.terminal.say(synthetic.NOTICE)
         if not stage.is_done(planned):
             self.claim()
             self._protect_prepared_files()
@@ -89,7 +90,8 @@ class Fit:
         data = self.settings.data
         if data.is_synthetic:
             remove(self.run.synthetic)
-            data = write_synthetic(self.run.synthetic, data, self.cluster.map)
+            synthetic.write_log(self.run.synthetic, data, self.cluster.map)
+            data = synthetic.reading(self.run.synthetic, data)
         return stage_data(self._sources or Sources.find(data), data, scratch, self.cluster.map)
 
     def train(self) -> None:

@@ -15,7 +15,7 @@ def models(settings: ModelsSettings) -> None:
         registry.roll_back(registry.pointer())
     pointer = registry.pointer()
     if settings.action == "list":
-        header = "version", "state", "gate", "started from", "days read", "test AUC", "test logloss"
+        header = "version", "state", "gate", "started from", "days read", "test AUC", "test logloss", "forward AUC"
         terminal.table(header, [_row(record, pointer, registry) for record in registry.records()])
     terminal.say(f"The live version is {pointer.live}." if pointer.live else "No version is live.")
 
@@ -32,4 +32,5 @@ def _row(record: Record, pointer: Pointer, registry: Registry) -> list[str]:
         f"{len(days)}, from {min(days)}",
         f"{test['auc']:.4f}",
         f"{test['logloss']:.4f}",
+        f"{record.forward['auc']:.4f}" if record.forward else "",
     ]

@@ -5,10 +5,12 @@ from contextlib import closing, suppress
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from pipeline.daily import built_in_log
 from pipeline.daily.days import day_name, day_number
 from pipeline.daily.plan import RetrainPlan
 from pipeline.daily.registry import Pointer, PointerMoved, Record, Registry
-from pipeline.errors import Rejected
+from pipeline.dataset import synthetic
+from pipeline.errors import Rejected, UserError
 from pipeline.run.folder import MARKER
 from pipeline.run.terminal import Terminal
 from pipeline.settings.daily import RetrainSettings
@@ -19,12 +21,19 @@ from pipeline.storage import locate, names_in, read_json, remove
 ABANDONED_SECONDS = 7 * 86_400
 
 
-def retrain(settings: RetrainSettings) -> None:
+def retrain(settings: RetrainSettings, writes_report: bool = True) -> None:
     registry, terminal = Registry.open(locate(settings.registry), may_be_new=True), Terminal()
+    if settings.data.is_synthetic:
+        # Leaving the data out may be an oversight.
+        if registry.records() and not (registry.folder / built_in_log.FOLDER).exists():
+            raise UserError(f"{registry.folder} holds models of your own files, and data.train names none.")
+        terminal.say(synthetic.NOTICE)
+        registry.create()
+        settings = built_in_log.with_built_in_log(settings, registry.folder)
     day = day_number(settings.date or datetime.now(ZoneInfo(settings.data.time_zone or "UTC")).date() - timedelta(1))
     try:
         # Again only if another job moves the pointer meanwhile, which makes the gate's verdict stale.
-        while not (outcome := _attempt(settings, registry, day)):
+        while not (outcome := _attempt(settings, registry, day, writes_report)):
             terminal.say("The live version has changed meanwhile.")
     except Rejected:
         _tidy(registry, settings.keep_versions)
@@ -33,7 +42,7 @@ def retrain(settings: RetrainSettings) -> None:
     terminal.say(outcome)
 
 
-def _attempt(settings: RetrainSettings, registry: Registry, day: int) -> str | None:
+def _attempt(settings: RetrainSettings, registry: Registry, day: int, writes_report: bool) -> str | None:
     pointer = registry.pointer()
     live = registry.record(pointer.live) if pointer.live else None
     plan = RetrainPlan.make(settings, registry, day, live)
@@ -47,7 +56,7 @@ def _attempt(settings: RetrainSettings, registry: Registry, day: int) -> str | N
         return _promote(registry, earlier[-1], pointer)
     if not registry.has_record(plan.name):
         registry.create()
-        with closing(Candidate(plan)) as candidate:
+        with closing(Candidate(plan, writes_report)) as candidate:
             candidate.make_version()
     return _promote(registry, registry.record(plan.name), registry.pointer())
 
@@ -61,7 +70,9 @@ def _promote(registry: Registry, record: Record, pointer: Pointer) -> str | None
             for one in decision.comparisons
             if not one.passes
         )
-        raise Rejected(f"{name} is rejected: {reasons}. The live version is still {pointer.live}.")
+        reasons = reasons or "its test AUC is within two standard errors of a constant's 0.5"
+        live = f"The live version is still {pointer.live}." if pointer.live else "No version is live."
+        raise Rejected(f"{name} is rejected: {reasons}. {live}")
     if name in pointer.ever_live:
         return f"{name} was promoted. The live version is {pointer.live}."
     if pointer.live != decision.against:

@@ -44,7 +44,7 @@ def _watch(groups: Mapping[Future[None], WorkerGroup], settings: FitSettings, te
                 if len(progress.finished) > logged[job.name]:
                     write_events(job.tensorboard, progress.finished)
                     logged[job.name] = len(progress.finished)
-                line = _describe(progress, settings.train.epochs, job.name in finished, terminal.redraws)
+                line = _describe(progress, job.recipe.epochs, job.name in finished, terminal.redraws)
                 terminal.update(job.name, f"{job.name.ljust(width)}  {line}")
             for name in names_in(group.failures)[restarts[group.number] : settings.cluster.restarts]:
                 restarts[group.number] += 1

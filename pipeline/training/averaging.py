@@ -42,11 +42,11 @@ class WeightAverage:
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
-        self._swap()
+        self.swap()
         yield
-        self._swap()
+        self.swap()
 
-    def _swap(self) -> None:
+    def swap(self) -> None:
         self._settle()
         for index, live in enumerate(self._live):
             held = live.to("cpu", copy=True)

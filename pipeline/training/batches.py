@@ -13,7 +13,7 @@ from torchrec.streamable import Pipelineable
 
 from pipeline.dataset.rows import Rows, unpack_items
 from pipeline.models.schema import Schema
-from pipeline.training.l2_counts import LogCounts
+from pipeline.training.table_rows import TableRows
 
 
 @dataclass
@@ -48,19 +48,22 @@ def feature_name(field: int) -> str:
     return f"field{field}"
 
 
-def collate(schema: Schema, counts: LogCounts, rows: Rows, size: int) -> Batch:
+def collate(schema: Schema, table_rows: TableRows, rows: Rows, size: int) -> Batch:
     ones = np.ones((len(schema.singles), len(rows)), np.int32)
     batch = Batch(
         torch.tensor(rows.values),
         torch.from_numpy(rows.label.astype(np.float32)),
         torch.tensor(rows.weights),
         _jagged(schema.singles, rows.ids.T.flatten(), ones, size) if schema.singles else None,
-        torch.from_numpy(counts.of_singles(rows.ids)),
+        torch.from_numpy(table_rows.log_counts_of_singles(rows.ids)),
     )
     if schema.lists:
         items, lengths = zip(*map(unpack_items, rows.lists), strict=True)
         batch.items = _jagged(schema.lists, np.concatenate(items), stacked := np.stack(lengths), size)
-        batch.item_log_counts, batch.item_lengths = torch.from_numpy(counts.of_lists(items)), torch.from_numpy(stacked)
+        batch.item_log_counts, batch.item_lengths = (
+            torch.from_numpy(table_rows.log_counts_of_lists(items)),
+            torch.from_numpy(stacked),
+        )
     return batch
 
 

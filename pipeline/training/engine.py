@@ -11,16 +11,17 @@ from torchrec.distributed import TrainPipelineSparseDist
 
 from pipeline.dataset.rows import Rows
 from pipeline.models.ops.products import wants_bf16
+from pipeline.models.schema import Table
 from pipeline.training.batches import collate
-from pipeline.training.l2_counts import LogCounts
 from pipeline.training.network import Network
 from pipeline.training.recipe import Recipe
 from pipeline.training.sharding import local_shards, shard
+from pipeline.training.table_rows import TableRows
 
 
 class Engine:
-    def __init__(self, recipe: Recipe, counts: LogCounts, device: torch.device) -> None:
-        self.device, self._collate = device, partial(collate, recipe.schema, counts)
+    def __init__(self, recipe: Recipe, table_rows: TableRows, device: torch.device) -> None:
+        self.device, self._collate = device, partial(collate, recipe.schema, table_rows)
         self.network = Network(recipe, device, dist.get_world_size(), wants_bf16(recipe.train.precision, device))
         self.tower = self.network.head.tower
         self._sharded = shard(self.network, recipe, device)
@@ -28,6 +29,11 @@ class Engine:
         self._adam = torch.optim.Adam(self._trained.values(), recipe.train.learning_rate, fused=True)
         self._create_adam_state()
         self._pipeline = TrainPipelineSparseDist(self._sharded, self._adam, device)
+
+    def follow(self, recipe: Recipe, table_rows: TableRows) -> None:
+        """For another split's rows."""
+        self._collate = partial(collate, recipe.schema, table_rows)
+        self.network.head.follow(recipe)
 
     def train(self, batches: Iterable[Rows], size: int) -> Iterator[Tensor]:
         """Takes a step per batch, and yields its summed logloss. `size` bounds every worker's batches."""
@@ -77,11 +83,20 @@ class Engine:
                 lookup.purge()
 
     def state(self) -> dict[str, Any]:
+        return self.weights() | self.optimizers()
+
+    def optimizers(self) -> dict[str, Any]:
         return {
-            **self.weights(),
             "adam": {name: self._adam.state[weights] for name, weights in self._trained.items()},
             "adagrad": self._sharded.fused_optimizer.state_dict()["state"],
         }
+
+    def tables(self) -> list[tuple[Table, Any, Any]]:
+        """Each with its live weights and Adagrad's sums, both sharded. The sums are None where no shard is."""
+        state = self.state()
+        sums = {key: sums for group in state["adagrad"].values() for key, sums in group.items()}
+        pairs = zip(self.network.schema.tables, state["tables"].values(), strict=True)
+        return [(table, weights, sums.get(f"{table.name}.momentum1")) for table, weights in pairs]
 
     def _run(self, batches: Iterable[Rows], size: int) -> Iterator[Tensor]:
         # A lone worker has nobody to pad its batches for.

@@ -42,11 +42,15 @@ class Head(nn.Module):
         self.uses_bf16 = uses_bf16
         self.norms = [module for module in tower.modules() if isinstance(module, nn.BatchNorm1d)]
         self.estimates_statistics = False
-        # Gradients are averaged over workers, so one divisor for all gives every row the same weight.
-        self.rows_per_batch = recipe.batch_rows / workers
-        self.decay = recipe.table_l2 * recipe.counted_rows / self.rows_per_batch
-        self.logit_offset = recipe.prepared.logit_offset
+        self.base_logit, self.logit_offset = recipe.prepared.base_logit, recipe.prepared.logit_offset
+        self._workers = workers
         self._layout: _Layout | None = None
+        self.follow(recipe)
+
+    def follow(self, recipe: Recipe) -> None:
+        # Gradients are averaged over workers, so one divisor for all gives every row the same weight.
+        self.rows_per_batch = recipe.batch_rows / self._workers
+        self.decay = recipe.table_l2 * recipe.counted_rows / self.rows_per_batch
 
     def forward(
         self, items: Mapping[str, JaggedTensor] | None, singles: KeyedTensor | None, batch: Batch
@@ -61,7 +65,9 @@ class Head(nn.Module):
             logits = self.tower(*inputs)
         if not self.training:
             return (logits + self.logit_offset,) * 2
-        logloss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights, reduction="sum")
+        logloss = nn.functional.binary_cross_entropy_with_logits(
+            logits + self.base_logit, batch.labels, batch.weights, reduction="sum"
+        )
         is_finite = logloss.isfinite()
         for rows, log_counts in sources:
             rows.register_hook(partial(_table_gradient, rows.detach(), log_counts, self.decay, is_finite))

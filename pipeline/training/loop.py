@@ -1,4 +1,4 @@
-"""Epochs, validation, early stopping and final scores for one tower, as each worker runs them."""
+"""Epochs, validation, early stopping, final scores and the catch-up for one tower, as each worker runs them."""
 
 import math
 import time
@@ -17,17 +17,17 @@ from upath import UPath
 from pipeline.dataset.logits import write_logits
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, even_bounds, scoring_rounds, training_slices
-from pipeline.dataset.splits import HELD_OUT
+from pipeline.dataset.splits import CATCH_UP, HELD_OUT
 from pipeline.evaluation.metrics import Metrics
-from pipeline.training import checkpoints
+from pipeline.training import checkpoints, new_ids
 from pipeline.training.batches import RowStream
 from pipeline.training.engine import Engine
-from pipeline.training.l2_counts import LogCounts
 from pipeline.training.position import Position
 from pipeline.training.progress import Epoch, Progress
 from pipeline.training.recipe import Recipe
 from pipeline.training.recovery import Recovery, require_finite
 from pipeline.training.sharding import gathered
+from pipeline.training.table_rows import TableRows
 
 # Streams the rows of the given slices, in order.
 type Source = Callable[[Sequence[ShardSlice]], Iterator[Rows]]
@@ -41,42 +41,70 @@ MEETING_STEPS = 16
 
 
 class TowerLoop:
-    def __init__(self, recipe: Recipe, counts: LogCounts, source: Source, folder: UPath, device: torch.device) -> None:
-        self.recipe, self.source = recipe, source
+    def __init__(
+        self,
+        recipe: Recipe,
+        table_rows: Callable[[Recipe], TableRows],
+        source: Source,
+        folder: UPath,
+        device: torch.device,
+    ) -> None:
+        self.recipe, self.table_rows, self.source = recipe, table_rows, source
         self.rank, self.workers = dist.get_rank(), dist.get_world_size()
-        self.engine = Engine(recipe, counts, device)
+        self.engine = Engine(recipe, rows := table_rows(recipe), device)
         self.progress = Progress.read(folder)
-        self.recovery = Recovery(self.engine, recipe, self.progress)
+        self.recovery = Recovery(self.engine, recipe, self.progress, rows.new)
         self._saved_at = time.perf_counter()
 
     def run(self, report: Callable[[Epoch], object] = lambda _: None) -> None:
-        """Trains on from the newest checkpoint, then scores the held-out rows with the best epoch."""
+        """Trains on from the newest checkpoint. The best epoch scores the held-out rows, and then learns them."""
         self._train(report)
         checkpoints.load(self.engine.weights(), self.progress.weights(self.progress.best.number))
-        stream = self._stream([part for split in HELD_OUT for part in self._scoring_slices(split)])
-        for split in HELD_OUT:
+        prepared, catch_up = self.recipe.prepared, replace(self.recipe, split=CATCH_UP)
+        before, after = (HELD_OUT[:1], HELD_OUT[1:]) if prepared.tests_last else (HELD_OUT, ())
+        start = Position(1, catch_up.steps, [(0, catch_up.rows)], self.workers) if prepared.catches_up else None
+        learned = self._training_slices(start, CATCH_UP) if start else []
+        stream = self._stream([*self._scoring_slices(*before), *learned, *self._scoring_slices(*after)])
+        self._write_logits(before, stream)
+        if start:
+            self._catch_up(catch_up, start, stream)
+        self._write_logits(after, stream)
+
+    def _write_logits(self, splits: Sequence[str], stream: RowStream) -> None:
+        for split in splits:
             for part, rows, logits in self._score(split, stream):
                 write_logits(self.progress.folder, part.split, part.shard, rows.row, logits)
 
     def _train(self, report: Callable[[Epoch], object]) -> None:
-        settings, progress = self.recipe.train, self.progress
-        starts = list(map(self._start_of, range(len(progress.finished) + 1, settings.epochs + 1)))
+        recipe, progress = self.recipe, self.progress
+        starts = list(map(self._start_of, range(len(progress.finished) + 1, recipe.epochs + 1)))
         # One stream for all epochs, so that reading runs ahead across their ends.
         stream = self._stream(
             [part for start in starts for part in self._training_slices(start) + self._scoring_slices("valid")]
         )
         for start in starts:
-            if progress.has_stalled(settings.patience):
+            if recipe.prepared.can_validate and progress.has_stalled(recipe.train.patience):
                 break
-            epoch, recent = self._train_epoch(start, stream)
+            epoch, recent = self._train_epoch(recipe, start, stream)
             with self.recovery.averaged():
                 self._estimate_statistics(recent)
-                epoch = replace(epoch, valid=self._validate(stream, epoch.number))
+                epoch = replace(epoch, valid=self._validate(stream))
                 self.recovery.save_weights(epoch.number)
                 epoch = replace(epoch, snapshot=self.engine.tower.snapshot())
             self.recovery.finish_epoch(epoch)
             report(epoch)
             self._saved_at = time.perf_counter()
+
+    def _catch_up(self, recipe: Recipe, start: Position, stream: RowStream) -> None:
+        """As a warm start on the held-out rows. The engine is left with the weights to export."""
+        self.engine.follow(recipe, rows := self.table_rows(recipe))
+        new_ids.start_rows(self.engine, rows.new)
+        self.recovery.start_average(recipe, 0)
+        _, recent = self._train_epoch(recipe, start, stream)
+        if self.recovery.average:
+            self.recovery.average.swap()
+        self._estimate_statistics(recent)
+        self.recovery.save_caught_up()
 
     def _start_of(self, epoch: int) -> Position:
         saved = self.progress.position
@@ -84,8 +112,8 @@ class TowerLoop:
             return saved.for_workers(self.workers)
         return Position(epoch, self.recipe.steps, [(0, self.recipe.rows)], self.workers)
 
-    def _train_epoch(self, start: Position, stream: RowStream) -> tuple[Epoch, Rows]:
-        recipe, average, size = self.recipe, self.recovery.average, start.largest_batch
+    def _train_epoch(self, recipe: Recipe, start: Position, stream: RowStream) -> tuple[Epoch, Rows]:
+        average, size, is_recorded = self.recovery.average, start.largest_batch, recipe.split != CATCH_UP
         # Dropout's draws depend on the epoch alone, so a resumed run repeats an unbroken one.
         torch.manual_seed(
             np.random.SeedSequence([recipe.settings.seed, start.epoch, self.rank]).generate_state(1).item()
@@ -96,7 +124,8 @@ class TowerLoop:
 
         def batches() -> Iterator[Rows]:
             for rows in start.batch_sizes(self.rank):
-                recent.append(stream.take(rows))
+                hiding = recipe.train.unseen_rate, recipe.settings.seed, start.epoch
+                recent.append(new_ids.with_unseen_ids(stream.take(rows), recipe.schema, *hiding))
                 yield recent[-1]
 
         mine = torch.zeros((), dtype=torch.float64, device=self.engine.device)
@@ -112,10 +141,10 @@ class TowerLoop:
             rate = recipe.rows * (step - start.step) / recipe.steps / (time.perf_counter() - started)
             epoch = Epoch(start.epoch, rows, rate, (start.loss + loss) / max(rows, 1), time=time.time())
             # Not among the last rows, which BatchNorm's statistics need at hand.
-            if is_due and step <= recipe.steps - last_steps:
+            if is_recorded and is_due and step <= recipe.steps - last_steps:
                 self.recovery.save_position(replace(start, step=step, loss=start.loss + loss))
                 self._saved_at = time.perf_counter()
-            if self.rank == 0 and time.perf_counter() - reported > REPORT_SECONDS:
+            if is_recorded and self.rank == 0 and time.perf_counter() - reported > REPORT_SECONDS:
                 self.progress.running, reported = epoch, time.perf_counter()
                 self.progress.write()
         return epoch, Rows.concatenate([rows for rows in recent if len(rows)] or [recent[0]])
@@ -137,14 +166,15 @@ class TowerLoop:
         batches += [sample[:0]] * (STATISTICS_ROWS // SCORING_ROWS - len(batches))
         self.engine.estimate_statistics(batches, SCORING_ROWS)
 
-    def _validate(self, stream: RowStream, epoch: int) -> dict[str, float]:
+    def _validate(self, stream: RowStream) -> dict[str, float]:
         mine, merged = Metrics(), Metrics()
         for _, rows, logits in self._score("valid", stream):
             mine.add(logits, rows.label, rows.weights)
         for metrics in gathered(mine):
             merged.merge(metrics)
         require_finite(merged.loss)
-        return merged.result() | ({"margin": merged.auc_error()} if self.recipe.needs_margin(epoch) else {})
+        # On too few clicks an AUC is noise, and the last epoch is kept whatever it scores.
+        return merged.result() | ({} if self.recipe.prepared.can_validate else {"margin": -1.0})
 
     def _score(self, split: str, stream: RowStream) -> Iterator[tuple[ShardSlice, Rows, NDArray]]:
         """Each of this worker's shards once. It runs empty batches while others still have rows."""
@@ -155,14 +185,14 @@ class TowerLoop:
             if part:
                 yield part, rows, logits.cpu().numpy()
 
-    def _training_slices(self, start: Position) -> list[ShardSlice]:
-        return training_slices(
-            self.recipe.prepared.shards["train"], self.recipe.settings.seed, start.epoch, start.remaining(self.rank)
-        )
+    def _training_slices(self, start: Position, split: str = "train") -> list[ShardSlice]:
+        shards, seed = self.recipe.prepared.shards[split], self.recipe.settings.seed
+        return training_slices(shards, seed, start.epoch, start.remaining(self.rank), split)
 
-    def _scoring_slices(self, split: str) -> list[ShardSlice]:
-        rounds = scoring_rounds(split, self.recipe.prepared.shards[split], self.rank, self.workers)
-        return [part for part, _ in rounds if part]
+    def _scoring_slices(self, *splits: str) -> list[ShardSlice]:
+        shards = self.recipe.prepared.shards
+        rounds = (scoring_rounds(split, shards[split], self.rank, self.workers) for split in splits)
+        return [part for own in rounds for part, _ in own if part]
 
     def _stream(self, slices: Sequence[ShardSlice]) -> RowStream:
         return RowStream(self.source(slices), Rows.empty(self.recipe.schema))

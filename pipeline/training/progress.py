@@ -11,6 +11,7 @@ from pipeline.training.position import Position
 
 # Smaller gains in validation AUC do not put off early stopping.
 MIN_GAIN = 1e-4
+PLOTTED = ("auc", "logloss", "normalized_entropy", "calibration")
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,11 @@ class Epoch:
     @property
     def curves(self) -> dict[str, float]:
         """What trackers plot."""
-        valid = {f"valid/{key}": value for key, value in (self.valid or {}).items() if key != "rows"}
+        valid = {f"valid/{key}": value for key, value in (self.valid or {}).items() if key in PLOTTED}
         return {"train/logloss": self.loss, "train/rows_per_second": self.rows_per_second, **valid}
 
     def displaces(self, best: Epoch) -> bool:
+        """The margin is what it must gain."""
         assert self.valid is not None
         return self.auc > best.auc + self.valid.get("margin", 0)
 

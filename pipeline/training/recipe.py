@@ -6,8 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from pipeline.dataset.manifest import Prepared
+from pipeline.dataset.splits import CATCH_UP
 from pipeline.models.schema import Schema
 from pipeline.settings.fit import FitSettings, TrainSettings
+
+# By default a batch holds at least so many clicks, if it can.
+CLICKS_PER_BATCH = 8
+# Without clicks enough to validate on, training takes so many epochs, or more if those have fewer steps than this.
+BLIND_EPOCHS, BLIND_STEPS = 2, 24
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,8 @@ class Recipe:
     # Of its tower in the settings.
     name: str
     prepared: Prepared
+    # Whose rows train.
+    split: str = "train"
 
     @property
     def tower(self) -> dict[str, Any]:
@@ -31,17 +39,40 @@ class Recipe:
 
     @cached_property
     def rows(self) -> int:
-        return self.prepared.rows("train")
+        return self.prepared.rows(self.split)
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether trained weights go on to new rows. They see those once: more would wear the rest away."""
+        return self.split == CATCH_UP or self.prepared.warm_start is not None
+
+    @property
+    def epochs(self) -> int:
+        if self.is_continued:
+            return 1
+        blind = max(BLIND_EPOCHS, math.ceil(BLIND_STEPS / self.steps))
+        return self.train.epochs if self.prepared.can_validate else min(self.train.epochs, blind)
 
     @property
     def counted_rows(self) -> float:
         """The rows that the tables' counts come from, which after a warm start go back before this run."""
-        return self.rows + (self.prepared.warm_start.rows if self.prepared.warm_start else 0)
+        return self._first_rows + (self.rows if self.split == CATCH_UP else 0)
+
+    @cached_property
+    def _first_rows(self) -> float:
+        return self.prepared.rows("train") + (self.prepared.warm_start.rows if self.prepared.warm_start else 0)
+
+    @property
+    def spread(self) -> float:
+        """The labels' standard deviation, as a share of the most that it can be."""
+        rate = self.prepared.click_rate or 0.5
+        return 2 * math.sqrt(rate * (1 - rate))
 
     @property
     def batch_size(self) -> int:
-        """By default a power of two that gives an epoch about 100 steps, within 128 to 4096."""
-        return self.train.batch_size or min(max(2 ** round(math.log2(self.rows / 100)), 128), 4096)
+        """By default a power of two that gives an epoch from scratch about 100 steps, within 128 to 4096."""
+        wanted = max(self._first_rows / 100, 4 * CLICKS_PER_BATCH / self.spread**2)
+        return self.train.batch_size or min(max(2 ** round(math.log2(wanted)), 128), 4096)
 
     @property
     def steps(self) -> int:
@@ -57,15 +88,10 @@ class Recipe:
         """By default 0.15 up to 200,000 rows; then it falls with the data, to about 0.00001 at 50 million."""
         if self.train.table_l2 is not None:
             return self.train.table_l2
-        # L2 also wears away what earlier days taught, and a warm start has none of their rows to restore it.
-        strength = 0.015 if self.prepared.warm_start else 0.15
-        return strength * min(200_000 / self.counted_rows, 1) ** 1.75
+        # Rare clicks give small gradients, which the same L2 would drown.
+        return 0.15 * self.spread * min(200_000 / self.counted_rows, 1) ** 1.75
 
     @property
     def average_power(self) -> int:
-        """A warm start's first steps are worth as much as its last, since they remember more of earlier days."""
-        return 1 if self.prepared.warm_start else 6
-
-    def needs_margin(self, epoch: int) -> bool:
-        """Whether it must gain a standard error to be kept. The new day's valid rows do not show what it forgets."""
-        return self.prepared.warm_start is not None and epoch > 2
+        """Trained weights' first steps are worth as much as their last, since they remember more of earlier rows."""
+        return 1 if self.is_continued else 6

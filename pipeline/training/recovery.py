@@ -1,15 +1,18 @@
 """Saving a tower's whole state, at the end of an epoch or within one, and going on from it."""
 
 import math
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 
+from pipeline.dataset.splits import CATCH_UP
 from pipeline.errors import UserError
-from pipeline.training import checkpoints, warm_start
+from pipeline.training import checkpoints, new_ids, warm_start
 from pipeline.training.averaging import WeightAverage
 from pipeline.training.engine import Engine
 from pipeline.training.position import Position
@@ -25,7 +28,7 @@ def require_finite(value: float) -> None:
 class Recovery:
     """Brings the engine to the newest checkpoint, or to where training starts. Every method is collective."""
 
-    def __init__(self, engine: Engine, recipe: Recipe, progress: Progress) -> None:
+    def __init__(self, engine: Engine, recipe: Recipe, progress: Progress, new_rows: Mapping[int, NDArray]) -> None:
         self._engine, self._progress = engine, progress
         position, epochs = progress.position, len(progress.finished)
         name = progress.newest
@@ -33,12 +36,17 @@ class Recovery:
             checkpoints.load(engine.weights(), progress.weights(name))
         elif recipe.prepared.warm_start:
             warm_start.load(engine, recipe.prepared.warm_start, recipe.name, recipe.batch_rows)
-        self.average = None
-        if recipe.train.average_weights:
-            step = position.averaged_at if position else epochs * recipe.steps
-            self.average = WeightAverage(engine.local_weights(), step, recipe.average_power, engine.empty_caches)
+            new_ids.start_rows(engine, new_rows)
+        self.start_average(recipe, position.averaged_at if position else epochs * recipe.steps)
         if name:
             checkpoints.load(engine.state(), progress.state(name))
+
+    def start_average(self, recipe: Recipe, step: int) -> None:
+        # An earlier one makes room first.
+        self.average: WeightAverage | None = None
+        if recipe.train.average_weights:
+            engine = self._engine
+            self.average = WeightAverage(engine.local_weights(), step, recipe.average_power, engine.empty_caches)
 
     def averaged(self) -> AbstractContextManager[None]:
         return self.average.swapped_in() if self.average else nullcontext()
@@ -53,6 +61,11 @@ class Recovery:
     def save_weights(self, name: int | str) -> None:
         self._require_finite_weights()
         checkpoints.save(self._engine.weights(), self._progress.weights(name))
+
+    def save_caught_up(self) -> None:
+        """It is never resumed from: a catch-up that is cut short begins again."""
+        self.save_weights(CATCH_UP)
+        checkpoints.save(self._engine.optimizers(), self._progress.state(CATCH_UP))
 
     def finish_epoch(self, epoch: Epoch) -> None:
         """Its weights are saved already."""

@@ -4,7 +4,7 @@ This module needs torch alone, so that a driver without TorchRec can store that 
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from pipeline.training.engine import Engine
 
 CHUNK_ROWS = 2**20
-SAMPLE_ROWS = 2**12
 
 
 def store_optimizers(state: UPath, dims: Mapping[Table, int], folder: UPath) -> None:
@@ -44,45 +43,28 @@ def store_optimizers(state: UPath, dims: Mapping[Table, int], folder: UPath) -> 
 
 @torch.no_grad()
 def load(engine: Engine, start: WarmStart, tower: str, batch_rows: float) -> None:
-    """Rows past the stored table's end, and rows that new ids have taken over, keep their initial weights."""
-    version, state, tables = locate(start.version), engine.state(), engine.network.schema.tables
+    """Rows past the stored table's end keep their initial weights."""
+    version, state = locate(start.version), engine.state()
     weights, optimizers = version / "model" / "towers" / tower, version / "optimizers" / tower
     engine.tower.load_state_dict(from_bytes((weights / "weights.safetensors").read_bytes()))
     adam = from_bytes((optimizers / "adam.safetensors").read_bytes())
     for name, moments in state["adam"].items():
         for key, tensor in moments.items():
             tensor.copy_(adam[f"adam.{name}.{key}"])
-    reused = from_bytes(locate(start.reused_rows).read_bytes())
-    sums = {key: sums for group in state["adagrad"].values() for key, sums in group.items()}
-    names = [f"table-{table.number}.safetensors" for table in tables]
     # Sums that only grew would in time stop the tables from learning. They are of gradients of a batch's mean loss.
     scale = start.decay * ((start.batch_rows or batch_rows) / batch_rows) ** 2
-    # From a sum of nothing, a row's first step is as long as any, however little its gradient says.
-    floor = scale * _least_median([optimizers / name for name in names]) / 2
-    for table, name, live in zip(tables, names, state["tables"].values(), strict=True):
-        if not live.local_shards():
-            continue
-        rows, live_sums = reused[str(table.number)].numpy(), sums[f"{table.name}.momentum1"]
-        _fill(live, weights / name, rows, 1.0)
-        _fill(live_sums, optimizers / name, rows, scale)
-        for shard in live_sums.local_shards():
-            shard.tensor.clamp_(min=floor)
+    for table, live, sums in engine.tables():
+        if live.local_shards():
+            _fill(live, weights / f"table-{table.number}.safetensors", 1.0)
+            _fill(sums, optimizers / f"table-{table.number}.safetensors", scale)
 
 
-def _least_median(paths: Sequence[UPath]) -> float:
-    """Of each file's first rows, so every worker finds the same. Sums at the last floor would let it decay away."""
-    samples = (rows[rows > rows.min(initial=np.inf)] for path in paths for _, rows in _read_rows(path, 0, SAMPLE_ROWS))
-    return min((float(np.median(sample)) for sample in samples if len(sample)), default=0.0)
-
-
-def _fill(table: Any, path: UPath, spared: np.ndarray, scale: float) -> None:
+def _fill(table: Any, path: UPath, scale: float) -> None:
     for shard in table.local_shards():
         first_row, first_column = shard.metadata.shard_offsets
         for start, rows in _read_rows(path, first_row, first_row + len(shard.tensor)):
-            stored = rows[:, first_column : first_column + shard.tensor.shape[1]]
-            carried = np.flatnonzero(~np.isin(np.arange(start, start + len(stored)), spared))
-            target = shard.tensor[start - first_row :, : stored.shape[1]]
-            target[torch.from_numpy(carried)] = torch.from_numpy(stored[carried] * np.float32(scale)).to(target.device)
+            stored = torch.from_numpy(rows[:, first_column : first_column + shard.tensor.shape[1]] * np.float32(scale))
+            shard.tensor[start - first_row :][: len(stored), : stored.shape[1]] = stored
 
 
 def _read_rows(path: UPath, first: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:

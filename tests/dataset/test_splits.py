@@ -6,7 +6,7 @@ from pipeline.dataset.splits import SplitRule, cut_by_time
 
 def test_a_split_depends_on_the_row_and_the_seed_alone():
     def assign(rows, seed):
-        return SplitRule([(0.8, 0.1, 0.1)], [], seed, 1).assign(rows, 0 * rows, None)
+        return SplitRule([(0.8, 0.1, 0.1)], [], seed).assign(rows, None)
 
     rows = np.arange(100_000)
     splits = assign(rows, 0)
@@ -18,8 +18,8 @@ def test_a_split_depends_on_the_row_and_the_seed_alone():
 @pytest.mark.parametrize(("shares", "sizes"), [((0.8, 0.1, 0.1), [800, 100, 100]), ((0.9, 0.0, 0.1), [900, 0, 100])])
 def test_by_time_each_split_follows_the_one_before(shares, sizes):
     seconds = np.random.default_rng(0).permutation(1000) * 60
-    rule = SplitRule(*cut_by_time(np.sort(seconds), np.ones(1000), shares), 0, 1)
-    splits = rule.assign(np.arange(1000), np.zeros(1000), seconds)
+    rule = SplitRule(*cut_by_time(np.sort(seconds), np.ones(1000), shares), 0)
+    splits = rule.assign(np.arange(1000), seconds)
     assert splits[np.argsort(seconds)].tolist() == np.repeat([0, 1, 2], sizes).tolist()
 
 

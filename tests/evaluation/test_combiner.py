@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from pipeline.evaluation.combiner import fit_combiner
+from pipeline.evaluation.combiner import fit_cautious_combiner, fit_combiner
 from pipeline.evaluation.metrics import sigmoid
 
 
@@ -38,3 +38,12 @@ def test_a_weight_counts_as_that_many_rows():
     logits, labels, times = random.standard_normal(500), random.random(500) < 0.3, random.integers(0, 4, 500)
     weighted, repeated = fit({"a": logits}, labels, times), fit({"a": logits.repeat(times)}, labels.repeat(times))
     assert (weighted.weights["a"], weighted.bias) == pytest.approx((repeated.weights["a"], repeated.bias), abs=1e-5)
+
+
+def test_a_cautious_blend_keeps_the_towers_number_of_clicks_and_is_not_turned_by_a_few():
+    random = np.random.default_rng(0)
+    logits = {name: random.standard_normal(5000) - 7 for name in "ab"}
+    labels = np.isin(np.arange(5000), logits["a"].argsort()[2000:2003])
+    combiner = fit_cautious_combiner("ab", lambda: [(logits, labels, np.ones(5000))])
+    assert list(combiner.weights.values()) == pytest.approx([0.5, 0.5], abs=0.15)
+    assert sigmoid(combiner.logits(logits)).sum() == pytest.approx(sum(map(sigmoid, logits.values())).sum() / 2)

@@ -31,7 +31,8 @@ def test_metrics_match_scikit_learn(rows, centre, spread):
     predicted = sigmoid(logits)
     loss = log_loss(labels, predicted)
 
-    assert over_two_workers(logits, labels, 7).result() == pytest.approx(
+    result = over_two_workers(logits, labels, 7).result()
+    assert {key: value for key, value in result.items() if not key.endswith("_error")} == pytest.approx(
         {
             "auc": roc_auc_score(labels, logits),
             "logloss": loss,
@@ -77,3 +78,14 @@ def test_certain_and_wrong_scores_cost_a_finite_loss():
     metrics.add(np.array([-3e38, 3e38, -0.0, 0.0], np.float32), np.array([1, 0, 1, 0]), np.ones(4))
     assert metrics.result()["logloss"] == pytest.approx(1.5e38)
     assert metrics.result()["auc"] == 0.125
+
+
+def test_standard_errors_are_the_spread_over_fresh_samples():
+    random, results = np.random.default_rng(0), []
+    for _ in range(400):
+        logits, metrics = random.standard_normal(1000) - 1, Metrics()
+        metrics.add(logits, random.random(1000) < sigmoid(logits), random.integers(1, 4, 1000).astype(float))
+        results.append(metrics.result())
+    for key in ("auc", "logloss", "calibration"):
+        spread = np.std([result[key] for result in results])
+        assert np.mean([result[f"{key}_error"] for result in results]) == pytest.approx(spread, rel=0.1)

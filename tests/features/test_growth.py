@@ -26,21 +26,15 @@ def test_only_frequent_training_ids_are_added():
     np.testing.assert_allclose(grown.field.counts, [1, 2 * DECAY + 1, 2 * DECAY, 2])
 
 
-def test_new_pairs_count_the_first_cells_of_new_ids_in_a_table_that_is_not_small():
-    busy = [1] * 50 + [7] * 10 + [8] * 1000
-    assert grow(first_field(), busy).new_pairs == 0
-    assert grow(first_field(), [*busy, *np.repeat(100 + np.arange(100), 2)]).new_pairs == 10**2 + 300**2 + 100 * 2**2
-
-
 def test_over_a_year_the_table_stops_growing_and_no_two_ids_share_a_row():
     field, sizes = first_field(), []
     for day in range(365):
         before = dict(zip(field.keys.tolist(), field.rows(field.keys).tolist(), strict=True))
-        field, _, _, reused, _ = grow(field, [1, *np.repeat(100 * (day + 1) + np.arange(50), 2)])
+        field, _, new_rows = grow(field, [1, *np.repeat(100 * (day + 1) + np.arange(50), 2)])
         after = dict(zip(field.keys.tolist(), field.rows(field.keys).tolist(), strict=True))
         assert all(after[key] == row for key, row in before.items() if key in after)
         assert len(set(after.values()) - {0}) == len(after)
-        assert {row for key, row in after.items() if key not in before and row < (sizes or [3])[-1]} == set(reused)
+        assert {row for key, row in after.items() if key not in before} == set(new_rows)
         sizes.append(len(field.counts))
     assert sizes[80] == sizes[-1] < 75 * 50
     assert after[1] == 1
@@ -48,4 +42,4 @@ def test_over_a_year_the_table_stops_growing_and_no_two_ids_share_a_row():
 
 def test_at_the_cap_a_frequent_new_id_takes_the_row_of_the_rarest():
     grown = grow(first_field(), [1, 5, 5, 5], "data.max_vocabulary=2")
-    assert (grown.field.rows(np.array([1, 2, 5])).tolist(), grown.reused_rows.tolist()) == ([1, 0, 2], [2])
+    assert (grown.field.rows(np.array([1, 2, 5])).tolist(), grown.new_rows.tolist()) == ([1, 0, 2], [2])

@@ -122,9 +122,24 @@ def test_a_column_that_gives_the_label_away_is_found_and_a_good_feature_is_not()
         "events": [["view", "click"] if label else ["view"] for label in labels],
         "click id": [f"c{row}" if label else None for row, label in enumerate(labels)],
         "click time": [f"2026-03-07 {row % 24:02}:00" if label else None for row, label in enumerate(labels)],
+        "long view": labels & (random.random(ROWS) < 0.7),
+        "bought": labels & (random.random(ROWS) < 0.1),
+        "revenue": (labels & (random.random(ROWS) < 0.1)) * random.exponential(size=ROWS),
+        "bounced": ~labels & (random.random(ROWS) < 0.5),
     }
     honest = {"strong": strong, "sparse": random.integers(0, 15_000, ROWS), "small": random.integers(0, 1500, ROWS)}
     _, inferred = fit(
         leaks | honest | {"tags": [[1, row % 3] for row in range(ROWS)]}, "data.lists=[events,tags]", labels=labels
     )
     assert [name for name, verdict in inferred.items() if verdict.gives_label_away] == list(leaks)
+
+
+def test_durations_and_counts_are_numbers_even_where_clicks_do_not_follow_them():
+    random = np.random.default_rng(0)
+    skewed, even = random.lognormal(6, 1.5, ROWS).astype(int), random.integers(0, 3000, ROWS)
+    assert kinds({"followers": skewed, "duration_ms": even, "shop_id": skewed, "shop": even}) == {
+        "followers": "categorical and numeric",
+        "duration_ms": "categorical and numeric",
+        "shop_id": "categorical",
+        "shop": "categorical",
+    }

@@ -16,7 +16,7 @@ from pipeline.evaluation.metrics import sigmoid
 from tests.support import TOWERS, copy_run, metrics_of, run_predict, run_stage
 
 MARKUP = "<img src=x onerror=alert(1)> $\\frac$ & 東京"
-ROWS = 6000
+ROWS, TEST_ROWS = 6000, 600
 
 
 def make_log():
@@ -37,10 +37,20 @@ DATA = "data.label=click", "data.sequences=[seen]", "data.crosses=[[item,site]]"
 
 @pytest.fixture(scope="module")
 def run(shared_ray, tmp_path_factory):
-    pq.write_table(LOG, path := tmp_path_factory.mktemp("every") / "log.parquet")
+    pq.write_table(LOG[:-TEST_ROWS], path := tmp_path_factory.mktemp("every") / "log.parquet")
+    pq.write_table(LOG[-TEST_ROWS:], test := path.with_name("test.parquet"))
     towers = f"towers=[{','.join(TOWERS)}]", "+towers.mine._target_=tests.plugin.Shallow"
     pairs = "towers.din.pairs=[[item,seen]]", "towers.can.pairs=[[item,seen],[item,site]]"
-    return run_stage("fit", path.with_name("run"), f"data.train={path}", *DATA, *towers, *pairs, "train.epochs=2")
+    return run_stage(
+        "fit",
+        path.with_name("run"),
+        f"data.train={path}",
+        f"data.test={test}",
+        *DATA,
+        *towers,
+        *pairs,
+        "train.epochs=2",
+    )
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +63,7 @@ def test_a_tower_learns_and_its_export_scores_as_it_did(run, model, name, monkey
     trained = pq.read_table(run.tower(name).folder / "logits" / "test")
     monkeypatch.setattr("pipeline.serving.model.SCORING_ROWS", 128)
     monkeypatch.setattr(model, "combiner", Combiner({name: 1.0}, 0.0))
-    np.testing.assert_allclose(model.logits(LOG.take(trained["row"])), trained["logit"], atol=1e-4)
+    np.testing.assert_allclose(model.logits(LOG[-TEST_ROWS:]), trained["logit"], atol=1e-4)
     # Without the crosses, a linear model could reach 0.6.
     assert metrics_of(run.folder)[name]["test"]["auc"] > 0.72
 

@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from pipeline import load_model
 from pipeline.errors import UserError
+from pipeline.evaluation.metrics import sigmoid
 from tests.support import SMALL_RUN, copy_run, held_elsewhere, metrics_of, run_stage, snapshot
 
 
@@ -25,33 +26,39 @@ def test_both_towers_learn_the_planted_crosses_and_the_blend_is_no_worse(fitted)
     # Single fields and pairs explain too little for an AUC above 0.75.
     assert all(result["test"]["auc"] > 0.79 for result in metrics.values())
     assert metrics["ensemble"]["valid"]["logloss"] <= min(metrics[name]["valid"]["logloss"] for name in ("afn", "dnn"))
-    assert metrics["ensemble"]["valid"]["calibration"] == pytest.approx(1, abs=0.002)
+    towers = np.mean([metrics[name]["valid"]["calibration"] for name in ("afn", "dnn")])
+    assert metrics["ensemble"]["valid"]["calibration"] == pytest.approx(towers, abs=1e-4)
 
 
-@pytest.mark.parametrize("split", ["valid", "test"])
-def test_the_exported_model_scores_as_the_trained_towers_did(fitted, split):
-    raw, rows = held_out(fitted, split)
+def test_the_metrics_are_those_of_the_towers_before_the_exported_model_learned_the_held_out_rows(fitted):
     model = load_model(fitted.model)
-    blended = model.combiner.bias
-    for name, weight in model.combiner.weights.items():
-        trained = pq.read_table(fitted.tower(name).folder / "logits" / split).to_pandas().set_index("row")
-        blended += weight * trained.loc[rows, "logit"].to_numpy()
-
-    probabilities, reported = model.predict(raw), metrics_of(fitted.folder)["ensemble"][split]
-    np.testing.assert_allclose(probabilities, 1 / (1 + np.exp(-blended)), atol=1e-6)
-    assert reported["rows"] == len(raw)
-    assert reported["auc"] == pytest.approx(roc_auc_score(raw["click"], probabilities), abs=1e-5)
-    assert reported["logloss"] == pytest.approx(log_loss(raw["click"], probabilities), abs=1e-5)
+    for split in ("valid", "test"):
+        (raw, rows), blended = held_out(fitted, split), model.combiner.bias
+        for name, weight in model.combiner.weights.items():
+            trained = pq.read_table(fitted.tower(name).folder / "logits" / split).to_pandas().set_index("row")
+            blended += weight * trained.loc[rows, "logit"].to_numpy()
+        reported = metrics_of(fitted.folder)["ensemble"][split]
+        assert (reported["rows"], reported["of_exported_model"]) == (len(raw), False)
+        assert reported["auc"] == pytest.approx(roc_auc_score(raw["click"], blended), abs=1e-5)
+        assert reported["logloss"] == pytest.approx(log_loss(raw["click"], sigmoid(blended)), abs=1e-5)
+        assert log_loss(raw["click"], model.predict(raw)) < reported["logloss"] - 0.003
 
 
 def test_more_workers_than_cpus_train_a_model_that_replaces_the_old_on_request(fitted, tmp_path):
     folder = copy_run(fitted, tmp_path)
+    raw, _ = held_out(fitted, "test")
+    pq.write_table(raw, tmp_path / "test.parquet")
+    pq.write_table(pq.read_table(fitted.synthetic)[: -len(raw)], tmp_path / "train.parquet")
+    files = *(f"data.{split}={tmp_path}/{split}.parquet" for split in ("train", "test")), "data.label=click"
     overrides = "towers=[dnn]", "cluster.workers=3", "cluster.sharding=row_wise", "seed=1", "run.overwrite=true"
-    run = run_stage("fit", folder, *SMALL_RUN[:2], *overrides)
+    run = run_stage("fit", folder, *SMALL_RUN[1:2], *files, "data.date=dt", *overrides)
 
-    metrics, (raw, _) = metrics_of(folder), held_out(run, "test")
+    metrics = metrics_of(folder)
     assert list(metrics) == ["dnn", "ensemble"]
     assert metrics["dnn"]["test"]["auc"] == pytest.approx(metrics_of(fitted.folder)["dnn"]["test"]["auc"], abs=0.01)
+    # The user's own test rows are scored after the catch-up, and never learned.
+    assert run.prepared.finished().rows("catch_up") == run.prepared.finished().rows("valid")
+    assert [metrics["ensemble"][split]["of_exported_model"] for split in ("valid", "test")] == [False, True]
     exported = log_loss(raw["click"], load_model(run.model).predict(raw))
     assert exported == pytest.approx(metrics["ensemble"]["test"]["logloss"], abs=1e-5)
 
@@ -63,6 +70,7 @@ def test_zero_negative_and_huge_numbers_train_to_finite_scores(tmp_path):
     log = pa.table({"x": numbers, "y": numbers[::-1], "click": numbers > 0})
     pq.write_table(log, tmp_path / "log.parquet")
     overrides = ["preset=paper", "towers=[afn]", "towers.afn.log_neurons=8", "train.batch_size=64", "train.epochs=3"]
+    overrides.append("data.trusted=[x,y]")
     held = ray.util.placement_group([{"CPU": 0.5}])
     held.wait()
     run_stage(

@@ -30,6 +30,11 @@ RUN = (
 )
 
 
+def assert_as_stored(folder, stored, tolerance):
+    measured = metrics_of(folder)["ensemble"]["test"]
+    assert {key: measured[key] for key in stored} == pytest.approx(stored, abs=tolerance)
+
+
 def every_kind(day):
     rows = day_rows(day, 1000)
     seen = pa.array(np.arange(1000) * 5000).cast(pa.timestamp("s"))
@@ -88,7 +93,7 @@ def test_a_run_of_format_1_is_recognised_and_resumes_from_its_checkpoints(tmp_pa
     checkpoints = snapshot(folder / "towers" / "afn" / "checkpoints")
     run_stage("fit", folder, *overrides)
     assert snapshot(folder / "towers" / "afn" / "checkpoints") == checkpoints
-    assert metrics_of(folder)["ensemble"]["test"] == pytest.approx(stored["ensemble"]["test"], abs=1e-5)
+    assert_as_stored(folder, stored["ensemble"]["test"], 1e-5)
 
 
 @pytest.mark.usefixtures("standing_worker")
@@ -104,7 +109,7 @@ def test_a_run_with_lists_scores_from_its_checkpoints_and_trains_again_from_its_
         (folder / "towers" / "afn" / "_manifest.json").unlink(missing_ok=True)
         for job in ("train", "combine", "evaluate"):
             run_stage(job, folder, *RUN)
-        assert metrics_of(folder)["ensemble"]["test"] == pytest.approx(stored, abs=tolerance)
+        assert_as_stored(folder, stored, tolerance)
 
 
 def test_a_stored_comparison_is_recognised_and_tabulated_again(tmp_path, capsys):

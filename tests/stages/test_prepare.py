@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import csv
 
+from benchmarks.next_day.logs import KUAIRAND_OUTCOMES
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.synthetic import generate_chunk
 from pipeline.errors import UserError
@@ -46,7 +47,7 @@ def test_encoders_see_training_rows_only(tmp_path):
         pa.table({"click": [0, 1] * 100, "ad": ["a", "b"] * 100, "x": [0.5, 1.5] * 100}), tmp_path / "t.parquet"
     )
     (tmp_path / "v.csv").write_text("x,ad,click\n" + "99.5,new,0\n99.5,new,1\n" * 50)
-    run = prepare(tmp_path / "run", tmp_path / "t.parquet", f"data.valid={tmp_path}/v.csv")
+    run = prepare(tmp_path / "run", tmp_path / "t.parquet", f"data.valid={tmp_path}/v.csv", "data.trusted=[ad,x]")
 
     rows, encoder = prepared_rows(run), Encoder.load(run.prepared.folder / "encoders")
     assert (len(rows["valid"]), len(rows["train"]) + len(rows["test"])) == (100, 200)
@@ -195,13 +196,14 @@ def test_down_sampling_thins_the_training_non_clicks_alone_and_says_so(tmp_path,
     assert f"left out {len(whole['train']) - len(thin['train']):,} non-clicks" in capsys.readouterr().out
 
 
-def test_what_is_set_aside_or_gives_the_label_away_is_named(tmp_path, capsys):
+def test_what_is_set_aside_is_named_and_what_gives_the_label_away_stops_the_job(tmp_path, capsys):
     extra = {"paid": LOG["click"], "vector": [[0.5, 1.5]] * 3000, "info": [{"a": 1}] * 3000, "request": range(3000)}
     pq.write_table(pa.table(LOG.to_pydict() | extra), tmp_path / "log.parquet")
-    prepare(tmp_path / "run", tmp_path / "log.parquet")
+    with pytest.raises(UserError, match=r"given away by 'paid': .*data\.ignore.*data\.trusted"):
+        prepare(tmp_path / "run", tmp_path / "log.parquet", "data.crosses=[[paid,slot]]")
+    prepare(tmp_path / "run", tmp_path / "log.parquet", "data.crosses=[[paid,slot]]", "data.trusted=[paid]")
     lines = capsys.readouterr().out.splitlines()
     assert {line.split()[0] for line in lines if "set aside" in line} == {"vector", "info", "request"}
-    assert [line.split()[2] for line in lines if "all but equals the label" in line] == ["'paid'"]
 
 
 def test_a_changed_file_is_prepared_again_and_a_broken_one_loses_nothing(tmp_path):
@@ -230,9 +232,15 @@ def test_a_folder_of_someone_elses_is_not_taken_over(tmp_path):
         run_stage("prepare", tmp_path)
 
 
-def test_kuairands_tags_are_refused_as_numbers_gone_wrong_and_read_as_lists(public_data, tmp_path):
+def test_kuairands_tags_leaks_amounts_and_clock_are_recognised(public_data, tmp_path):
     log = f"data.train={public_data}/kuairand-pure/days/*08", "data.label=is_click"
     with pytest.raises(UserError, match=r"'tag' looks numeric.*data\.lists, and give data\.list_separator"):
         run_stage("prepare", tmp_path, *log)
-    run = run_stage("prepare", tmp_path, *log, "data.lists=[tag]", "data.list_separator=','")
-    assert {name: kind for name, kind, _ in run.prepared.manifest().columns}["tag"] == "list"
+    log = *log, "data.lists=[tag]", "data.list_separator=','"
+    with pytest.raises(UserError, match="given away by 'long_view', 'play_time_ms'"):
+        run_stage("prepare", tmp_path, *log)
+    prepared = run_stage("prepare", tmp_path, *log, f"data.ignore={KUAIRAND_OUTCOMES}").prepared.finished()
+    kinds = {name: kind for name, kind, _ in prepared.columns}
+    assert [kinds[name] for name in ("tag", "time_ms", "video_id")] == ["list", "set aside", "categorical"]
+    assert all("numeric" in kinds[name] for name in ("duration_ms", "fans_user_num"))
+    assert prepared.split_by == "time, in 'time_ms'"

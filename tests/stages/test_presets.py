@@ -86,4 +86,3 @@ def test_public_sets_prepare_as_stored(public_data, tmp_path, overrides, rows, k
     manifest = run_stage("prepare", tmp_path, *overrides.format(public_data).split()).prepared.manifest()
     assert sum(split["rows"] for split in manifest.splits.values()) == rows
     assert {name: kind for name, kind, _ in manifest.columns if name in kinds} == kinds
-    assert manifest.leaks == []

@@ -18,13 +18,14 @@ from pipeline.daily.registry import Registry
 from pipeline.dataset.manifest import Prepared
 from pipeline.errors import Rejected, UserError
 from pipeline.readers.cells import Cells
+from pipeline.run.folder import Run
 from pipeline.stages.candidate import Candidate
 from pipeline.stages.models import models
 from pipeline.stages.retrain import retrain
-from pipeline.storage import locate, read_json
+from pipeline.storage import locate
 from pipeline.training.recipe import Recipe
 from tests.daily_log import ADS_PER_DAY, changed, date, day_rows, shuffled_labels, write_day
-from tests.support import run_predict, settings, snapshot
+from tests.support import prepared_rows, run_predict, settings, snapshot
 
 pytestmark = pytest.mark.usefixtures("standing_worker")
 
@@ -97,22 +98,74 @@ def test_every_day_but_the_corrupted_one_is_promoted(replay):
 def test_each_good_row_trains_once_and_the_bad_day_never(replay):
     records = [day.live for number, day in replay.days.items() if number != BAD_DAY]
     assert [list(record.days.read) for record in records] == [
-        list(map(date, days)) for days in ([1], [1, 2], [2, 3], [3, 5], [5, 6])
+        list(map(date, days)) for days in ([1], [2], [3], [5], [6])
     ]
     assert [list(record.days.bad) for record in records] == [[], [], [], [date(BAD_DAY)], [date(BAD_DAY)]]
-    held_out = sum(records[-1].splits[split]["rows"] for split in ("valid", "test"))
-    assert sum(record.splits["train"]["rows"] for record in records) == 5 * 4000 - held_out
+    assert [sum(split["rows"] for split in record.splits.values()) for record in records] == [4000] * 5
+    assert [set(record.epochs.values()) for record in records[1:]] == [{1}] * 4
+    decay = 1 - 1 / 14
+    assert records[-1].counted_rows == pytest.approx(4000 * sum(decay**age for age in (0, 1, 3, 4, 5)))
     assert [record.base for record in records] == [None, *(record.name for record in records[:-1])]
 
 
-def test_only_a_warm_starts_later_epochs_must_gain_a_standard_error(replay):
-    def margins(day):
-        report = read_json(registry_of(replay.folder).version(replay.days[day].live.name) / "report.json")
-        return [epoch["valid"].get("margin", 0) for epoch in report["towers"]["dnn"]["epochs"]]
+def test_each_version_records_how_the_live_model_scored_its_whole_day(replay):
+    rows, forward = day_rows(3), replay.days[3].live.forward
+    assert forward["auc"] == pytest.approx(roc_auc_score(rows["click"], replay.days[2].model.predict(rows)), abs=1e-6)
+    assert (forward["rows"], replay.days[1].live.forward) == (4000, None)
 
-    assert set(margins(1)) == {0}
-    # Of an AUC on 400 rows.
-    assert margins(2)[:3] == pytest.approx([0, 0, 0.025], abs=0.01)
+
+def test_past_rates_are_carried_through_warm_starts(tmp_path):
+    days = {day: changed(day_rows(day), user=np.arange(4000) % 100) for day in (1, 2)}
+    for day, rows in days.items():
+        write_day(tmp_path / "log", day, rows)
+        run_day(tmp_path, day, "towers=[dnn]", "train.epochs=1", "gate.enabled=false")
+        fields = load_model(tmp_path / "models").encoder.fields
+        [field] = (field for field in fields if (field.column, field.kind) == ("user", "past rate"))
+        days[day] = field.amounts_of(np.array([7]))[0], np.bincount(rows["click"].to_numpy()[7::100])
+    (first, _), (second, added) = days.values()
+    assert second == pytest.approx(first * (1 - 1 / 14) + added)
+
+
+def test_a_day_with_a_clock_is_judged_on_its_last_rows_and_no_group_is_split(folder, tmp_path):
+    order = np.random.default_rng(0).permutation(4000)
+    session = (order + np.random.default_rng(1).integers(0, 100, 4000)) // 20
+    write_day(folder / "log", 7, changed(day_rows(7), time_ms=1_772_841_600_000 + 20_000 * order, session=session))
+    run_day(folder, 7, "data.group=session", f"run.dir={tmp_path}/run")
+    run = Run(locate(f"{tmp_path}/run"), False)
+    train, valid, test = (rows.row % 2**40 for rows in prepared_rows(run).values())
+    assert order[train].max() < order[valid].min() <= order[valid].max() < order[test].min()
+    assert sum(len(set(session[rows])) for rows in (train, valid, test)) == len(set(session[[*train, *valid, *test]]))
+    assert len(valid) + len(test) < run.prepared.finished().rows("catch_up") == 4000 - len(train)
+
+
+def test_files_that_come_late_to_the_live_models_day_are_read_and_no_others_of_it(folder):
+    write_day(folder / "log", 7)
+    pq.write_table(day_rows(6, 500), folder / "log" / f"dt={date(6)}" / "late.parquet")
+    run_day(folder, 7, "gate.enabled=false")
+    assert sum(split["rows"] for split in live(folder).splits.values()) == 4500
+
+
+def test_a_new_start_on_a_promoted_day_is_compared_with_the_version_before_it(replay, folder):
+    assert assignment(folder, 6, "from_scratch=true").rival == replay.days[5].live
+
+
+def test_a_first_model_that_is_no_better_than_a_constant_is_not_promoted(tmp_path, capsys):
+    write_day(tmp_path / "log", 1, shuffled_labels(day_rows(1)))
+    with pytest.raises(Rejected, match=r"constant's 0\.5\. No version is live"):
+        run_day(tmp_path, 1, "towers=[lr]", "train.epochs=1")
+    assert "no better than a constant" in capsys.readouterr().out
+
+
+def test_the_built_in_log_trains_a_new_registry_and_never_one_of_real_models(folder, tmp_path):
+    def run(registry):
+        retrain(
+            settings(f"registry={registry}", "data.synthetic.rows=8000", "towers=[lr]", "train.epochs=1", job="retrain")
+        )
+
+    run(tmp_path / "models")
+    assert live(tmp_path).date == "2026-03-10"
+    with pytest.raises(UserError, match="holds models of your own files"):
+        run(folder / "models")
 
 
 def test_new_ids_get_new_rows_and_are_learned_and_old_ids_keep_theirs(replay):
@@ -140,23 +193,7 @@ def test_a_few_rare_ids_do_not_sway_the_score_of_unseen_ones(folder):
         run_day(folder, 7, f"registry={registry}", "gate.enabled=false")
         return load_model(registry).predict(changed(PROBE, ad=["unseen"] * len(PROBE))).mean()
 
-    # With no more L2 than other rows have, they move it by 0.66.
     assert abs(unseen_score(True) - unseen_score(False)) < 0.1
-
-
-def test_on_a_day_of_a_few_busy_new_ids_a_small_field_hardly_moves_the_score(folder):
-    def spread_over_sites():
-        model = load_model(folder / "models")
-        return np.ptp([model.predict(changed(PROBE, site=[site] * len(PROBE))).mean() for site in range(8)])
-
-    ad = np.arange(4000) % 24
-    # Each ad has one site, and those of the last four sites happen to be clicked.
-    click = np.random.default_rng(0).random(4000) < np.where(ad % 8 < 4, 0.1, 0.7)
-    write_day(folder / "log", 7, changed(day_rows(7), ad=[f"busy{one}" for one in ad], site=ad % 8, click=click))
-    run_day(folder, 7, "checks.enabled=false", "gate.enabled=false")
-    assert live(folder).small_table_factor == 1500
-    # With no more L2 than on other days, it is 0.21.
-    assert spread_over_sites() < 0.13
 
 
 def test_a_warm_start_knows_the_size_of_its_bases_batches(folder, tmp_path):
@@ -188,12 +225,12 @@ def test_which_days_the_next_run_reads(folder):
         return [int(day_name(day)[-2:]) for day in assignment(folder, 7, *overrides).days if day_name(day) >= date(1)]
 
     write_day(folder / "log", 7)
-    assert days() == days("checks.enabled=false") == days("window=30") == [6, 7]
+    assert days() == days("checks.enabled=false") == days("window=30") == [7]
     assert days("from_scratch=true") == [1, 2, 3, 5, 6, 7]
     run_models(folder, "action=rollback")
-    assert days() == [5, 7]
+    assert days() == [7]
     write_day(folder / "log", 6, day_rows(6, 4001))
-    assert days() == [5, 6, 7]
+    assert days() == [6, 7]
 
 
 def test_a_version_is_made_once_whatever_the_run_dir(folder, tmp_path):
@@ -265,12 +302,13 @@ def test_a_worse_model_is_rejected_for_good_and_the_next_day_leaves_out_what_is_
     (folder / "log" / f"dt={date(9)}" / "_part.csv").touch()
     run_day(folder, 10, "window=8")
     days = live(folder).days
-    assert (list(days.read), list(days.bad)) == (list(map(date, [BAD_DAY, 6, 10])), list(map(date, [7, 8, 9])))
+    assert (list(days.read), list(days.bad)) == (list(map(date, [BAD_DAY, 10])), list(map(date, [7, 8, 9])))
 
 
 def test_a_backfill_is_stored_and_never_replaces_a_newer_model(replay, folder):
-    """Its day has a column that the earlier ones lack."""
-    write_day(folder / "log", BAD_DAY, changed(day_rows(BAD_DAY), slot=np.arange(4000) % 3))
+    """Its days have a column that the first one lacks."""
+    for day in range(2, BAD_DAY + 1):
+        write_day(folder / "log", day, changed(day_rows(day), slot=np.arange(4000) % 3))
     for _ in range(2):
         with pytest.raises(Rejected, match="stored, but not promoted"):
             run_day(folder, BAD_DAY, "towers=[dnn]", "train.epochs=1")

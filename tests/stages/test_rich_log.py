@@ -10,9 +10,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from pipeline import load_model
 from pipeline.evaluation.metrics import sigmoid
-from tests.support import metrics_of, prepared_rows, run_predict, run_stage
+from tests.support import metrics_of, run_predict, run_stage
 
-FILES, FILE_ROWS = 4, 10_000
+FILES, FILE_ROWS, TEST_ROWS = 4, 10_000, 1000
 OVERRIDES = (
     *("data.label=click", "data.weight=weight", "data.group=user.id", "data.negative_rate=0.4", "data.hashed=[ad]"),
     *("data.buckets=[age]", "data.sequences=[history]", "data.sequence_length=2", "cluster.workers=2"),
@@ -53,8 +53,9 @@ def run(shared_ray, tmp_path_factory):
         # Files of different types are never read in one block, so a user's rows are spread over shards.
         part = LOG.slice(index * FILE_ROWS, FILE_ROWS)
         part = part.set_column(0, "user.id", part["user.id"].cast(pa.string())) if index % 2 else part
-        pq.write_table(part, folder / f"{index}.parquet")
-    return run_stage("fit", folder / "run", f"data.train={folder}/*.parquet", *OVERRIDES)
+        pq.write_table(part[:-TEST_ROWS], folder / f"train{index}.parquet")
+        pq.write_table(part[-TEST_ROWS:], folder / f"test{index}.parquet")
+    return run_stage("fit", folder / "run", f"data.train={folder}/train*", f"data.test={folder}/test*", *OVERRIDES)
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +64,7 @@ def model(run):
 
 
 def test_reported_metrics_are_the_exported_models_weighted_and_by_group(run, model):
-    rows = prepared_rows(run)["test"].row
-    raw = LOG.take((rows >> 40) * FILE_ROWS + rows % 2**40)
+    raw = LOG.filter(np.arange(len(LOG)) % FILE_ROWS >= FILE_ROWS - TEST_ROWS)
     scores = raw.select(["user.id", "click", "weight"]).to_pandas().assign(score=model.predict(raw))
     users = [part for _, part in scores[scores.weight > 0].groupby("user.id") if part.click.nunique() == 2]
     aucs = [roc_auc_score(part.click, part.score, sample_weight=part.weight) for part in users]

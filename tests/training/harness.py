@@ -19,9 +19,9 @@ from pipeline.dataset.shards import read_slice, write_shard
 from pipeline.evaluation.metrics import sigmoid
 from pipeline.models.schema import Feature, Table
 from pipeline.training.engine import Engine
-from pipeline.training.l2_counts import LogCounts
 from pipeline.training.loop import TowerLoop
 from pipeline.training.recipe import Recipe
+from pipeline.training.table_rows import TableRows
 from tests.support import settings
 
 CPU = torch.device("cpu")
@@ -108,7 +108,7 @@ def log_counts(rows):
 
 
 def counts_of(recipe):
-    return LogCounts(recipe.schema, list(map(log_counts, recipe.schema.table_rows)))
+    return TableRows(recipe.schema, list(map(log_counts, recipe.schema.table_rows)))
 
 
 def make_engine(recipe):
@@ -116,7 +116,7 @@ def make_engine(recipe):
 
 
 def run_loop(recipe, prepared, folder):
-    counts = LogCounts.load(prepared, recipe.prepared) if (prepared / "encoders").exists() else counts_of(recipe)
+    counts = partial(TableRows.load, prepared) if (prepared / "encoders").exists() else counts_of
     TowerLoop(recipe, counts, partial(map, partial(read_slice, prepared)), folder, CPU).run()
     dist.barrier()
 

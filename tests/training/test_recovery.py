@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from safetensors.numpy import save
 
 from pipeline.dataset.manifest import WarmStart
 from pipeline.dataset.shards import Shard, read_slice
 from pipeline.errors import UserError
 from pipeline.models.tower import build_tower
 from pipeline.serving.folder import write_tower
-from pipeline.training import checkpoints, loop, warm_start
+from pipeline.training import checkpoints, loop, new_ids, warm_start
 from pipeline.training.position import Position
 from pipeline.training.progress import Progress
 from pipeline.training.recovery import Recovery
+from tests.support import snapshot
 from tests.training.harness import (
     CPU,
     TABLE_SIZES,
@@ -53,7 +53,7 @@ class Died(Exception):
 def run_until(recipe, prepared, folder, last_step):
     """The rows of each step that this worker took, up to where it died."""
     tower = loop.TowerLoop(
-        recipe, counts_of(recipe), lambda slices: (read_slice(prepared, part) for part in slices), folder, CPU
+        recipe, counts_of, lambda slices: (read_slice(prepared, part) for part in slices), folder, CPU
     )
     train, fed, steps = tower.engine.train, [], []
 
@@ -98,7 +98,7 @@ def step_on_a_bad_batch(recipe, folder):
     rows.values[3] = np.nan
     [loss] = engine.train([rows], 16)
     with pytest.raises(UserError, match="no longer finite"):
-        Recovery(engine, recipe, Progress(folder)).save_weights(1)
+        Recovery(engine, recipe, Progress(folder), {}).save_weights(1)
     return loss.item(), list(map(torch.equal, before, engine.local_weights()[-len(TABLE_SIZES) :], strict=True))
 
 
@@ -112,7 +112,7 @@ def test_a_loss_that_is_not_finite_reaches_no_table_and_no_checkpoint(one_worker
 
 def save_started(recipe, folder, steps):
     engine = make_engine(recipe)
-    Recovery(engine, recipe, Progress(folder))
+    Recovery(engine, recipe, Progress(folder), {0: np.array([40, 100])})
     list(engine.train([make_rows(200)] * steps, 200))
     checkpoints.save(engine.state(), folder)
 
@@ -125,11 +125,10 @@ def test_a_warm_start_carries_weights_and_optimizers_into_grown_tables(one_worke
     dims = tower.table_dims(recipe.schema)
     write_tower(folder / "model/towers/afn", tower, checkpoints.read_tables(folder / "old", dims))
     warm_start.store_optimizers(folder / "old", dims, folder / "optimizers/afn")
-    (folder / "reused").write_bytes(save({str(index): np.int64([] if index else [40]) for index in range(4)}))
     grown = partial(
         make_recipe, "afn", recipe.prepared.shards, f"cluster.sharding={sharding}", sizes=[120, *TABLE_SIZES[1:]]
     )
-    start = WarmStart(str(folder), f"{folder}/reused", 0.5, 0, batch_rows=400)
+    start = WarmStart(str(folder), 0.5, 0, batch_rows=400)
     two_workers(save_started, grown(), folder / "fresh", 0)
     two_workers(save_started, grown(warm_start=start), folder / "warm", 0)
 
@@ -137,17 +136,47 @@ def test_a_warm_start_carries_weights_and_optimizers_into_grown_tables(one_worke
     expected |= {"tower": old["tower"], "adam": old["adam"]}
     stored = [sums[:, :10] for table in old["adagrad"].values() for sums in table.values()]
     # Half for the days that have passed, and sixteen times for batches of 100 rows.
-    scale, least_median = 8, min(np.median(sums[sums > sums.min()]) for sums in stored)
+    scale, least_median = 8, new_ids.least_median(stored)
     for table in dims:
         key, rows = checkpoints.table_key(table), [row for row in range(table.rows) if row != 40]
         expected["tables"][key][rows, :10] = old["tables"][key][rows, :10]
         [new_sums], [old_sums] = (state["adagrad"][f"tables.{key}"].values() for state in (expected, old))
         new_sums[rows, :10] = old_sums[rows, :10] * scale
         new_sums.clamp_(min=scale * least_median / 2)
+    first = expected["tables"][checkpoints.table_key(next(iter(dims)))]
+    first[[40, 100]] = first[0].clone()
     torch.testing.assert_close(warm, expected, rtol=0, atol=0)
 
 
-def test_rows_that_were_never_used_do_not_lower_the_next_floor_of_the_sums(folder):
-    used = np.float32([[1, 2], [3, 4], [5, 6]])
-    (folder / "sums").write_bytes(save({"sums": np.vstack([np.full((100, 2), 0.01, np.float32), used])}))
-    assert warm_start._least_median([folder / "sums"]) == 3.5
+def test_rows_that_were_never_used_do_not_lower_the_next_floor_of_the_sums():
+    sums = torch.cat([torch.zeros(100, 2), torch.full((100, 2), 0.01), torch.tensor([[1, 2], [3, 4], [5, 0.01]])])
+    assert new_ids.least_median([sums, 2 * sums]) == 3
+
+
+def catch_up(recipe, prepared, folder):
+    def table_rows(recipe):
+        rows = counts_of(recipe)
+        rows.new = {0: np.array([60, 119])}
+        return rows
+
+    loop.TowerLoop(recipe, table_rows, partial(map, partial(read_slice, prepared)), folder, CPU).run()
+    dist.barrier()
+
+
+@pytest.mark.parametrize("sharding", ["table_wise", "row_wise", "column_wise"])
+def test_the_catch_up_follows_the_scores_and_repeats_exactly(two_workers, folder, sharding):
+    shards = write_splits(folder, train=[900], valid=[300], test=[50], catch_up=[350])
+    overrides = "train.epochs=2", f"cluster.sharding={sharding}"
+    plain = {split: shards[split] for split in ("train", "valid", "test")}
+    for name, own in (("plain", plain), ("caught up", shards)):
+        two_workers(catch_up, make_recipe("dnn", own, *overrides, sizes=[120, 7, 3, 2]), folder, folder / name)
+    assert len(snapshot(folder / "plain/logits")) == 2
+    assert sorted(snapshot(folder / "plain/logits").values()) == sorted(snapshot(folder / "caught up/logits").values())
+
+    progress = Progress.read(folder / "caught up")
+    best, final = (whole_state(progress.weights(name)) for name in (progress.best.number, "catch_up"))
+    before, after = (state["tables"]["embedding_bags.field0.weight"] for state in (best, final))
+    assert not torch.equal(before[:53], after[:53])
+    assert torch.equal(after[[60, 119]], before[[0, 0]])
+    two_workers(catch_up, make_recipe("dnn", shards, *overrides, sizes=[120, 7, 3, 2]), folder, progress.folder)
+    torch.testing.assert_close(whole_state(progress.weights("catch_up")), final, rtol=0, atol=0)

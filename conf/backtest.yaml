@@ -1,0 +1,5 @@
+defaults:
+  - daily
+  - _self_
+
+days: 5

@@ -1,0 +1,47 @@
+"""Telling copies of a row, which must share a split, from repeats that are impressions of their own."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pipeline.features.histograms import LabelCounts, Totals, scrambled
+from pipeline.readers.cells import Cells
+
+# Distinct rows: those of the least hashes, so that every block samples the same ones.
+SAMPLE_ROWS = 2**16
+# With fewer, to hold any of them out whole would hide a part of the log from training.
+FEW_DISTINCT_ROWS = 200
+
+
+def row_hashes(columns: Iterable[Cells], rows: int) -> NDArray[np.int64]:
+    mixed = np.zeros(rows, np.uint64)
+    for cells in columns:
+        # A fraction's key would go through its text.
+        is_float = pa.types.is_floating(cells.distinct.type)
+        keys = (cells.numbers().view(np.int64) if is_float else cells.keys())[cells.positions]
+        if cells.lengths is not None:
+            keys = np.add.reduceat(scrambled(keys), cells.lengths.cumsum() - cells.lengths)
+        mixed = scrambled(keys, mixed)
+    return mixed.view(np.int64)
+
+
+def sampled(parts: Iterable[Totals]) -> Totals:
+    """The non-clicks and clicks of some distinct rows."""
+    keys, amounts = LabelCounts().totals()
+    for part in parts:
+        counts = LabelCounts()
+        counts.add(keys, amounts)
+        counts.add(*part)
+        keys, amounts = (array[:SAMPLE_ROWS] for array in counts.totals())
+    return keys, amounts
+
+
+def are_copies(amounts: NDArray) -> bool:
+    """Whether equal rows differ in their labels less than half as often as any two rows do."""
+    repeated = amounts[amounts.sum(axis=1) > 1].astype(np.float64)
+    if len(amounts) < FEW_DISTINCT_ROWS or not len(repeated):
+        return False
+    counts, shares = repeated.sum(axis=1), amounts.sum(axis=0) / amounts.sum()
+    return bool((repeated.prod(axis=1) / (counts * (counts - 1))).mean() < shares.prod() / 2)

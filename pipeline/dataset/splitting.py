@@ -1,0 +1,187 @@
+"""Choosing what a log's splits go by, and giving each staged row its split."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.dataset import copies
+from pipeline.dataset.event_times import event_seconds
+from pipeline.dataset.sources import Sources
+from pipeline.dataset.splits import (
+    DRAWN,
+    DROPPED,
+    HELD_OUT,
+    SPLITS,
+    TRAIN,
+    SplitRule,
+    cut_by_time,
+    is_thinned,
+)
+from pipeline.dataset.staging import StagedBlock, Tasks
+from pipeline.dataset.targets import SplitCounts, Targets, time_histogram
+from pipeline.errors import UserError
+from pipeline.features.histograms import Histogram, Totals, by_label
+from pipeline.readers.times import describe_time
+from pipeline.readers.values import MISSING_KEY
+from pipeline.settings.data import DataSettings
+
+# From a block's targets to each row's split, or DRAWN where the rule is to deal it.
+type Scope = Callable[[Targets], NDArray]
+
+
+@dataclass(frozen=True)
+class Splitter:
+    blocks: list[StagedBlock]
+    # By the blocks' source.
+    scopes: Mapping[str, Scope]
+    sources: Sources
+    data: DataSettings
+    run_tasks: Tasks
+    # A retrain's held-out rows may all be of one day, whose times may not do and whose groups must stay whole.
+    is_daily: bool = False
+    is_one_day: bool = False
+
+    def split(self) -> tuple[SplitRule, SplitCounts]:
+        """By the first rule that leaves both classes in every split."""
+        problem = None
+        for rule in self._rules():
+            counts = sum(self.run_tasks(self.blocks, _assign, self.scopes, rule, self.data), SplitCounts.zero())
+            if not (problem := counts.problem(self.sources, self.data)):
+                return rule, counts
+        raise UserError(problem)
+
+    def _rules(self) -> Iterator[SplitRule]:
+        data, times = self.data, self._times()
+        drawn = [0.0 if split in self.sources.files else data.held_out_share for split in HELD_OUT]
+        shares, clock = (1 - sum(drawn), *drawn), next(iter(times), None)
+        by_row = SplitRule([shares], [], data.seed, data.date or clock)
+        if not any(drawn):
+            yield replace(by_row, unit="file")
+            return
+        if data.split in ("auto", "time"):
+            cuts = {name: cut for name, found in times.items() if (cut := cut_by_time(*found, shares))}
+            for name, cut in list(cuts.items())[:1]:
+                rule = SplitRule(*cut, data.seed, by_row.dated_by, name, "group" if data.group else "row")
+                yield self._with_whole_groups(rule) if data.group and self.is_one_day else rule
+            if data.split == "time" or (data.date and not self.is_daily):
+                if not cuts:
+                    raise self._no_times(times)
+                return
+        if data.group and data.split != "random":
+            yield replace(by_row, unit="group")
+        if data.split != "group":
+            _, amounts = copies.sampled(self.run_tasks(self.blocks, _sample_rows, self.scopes, data))
+            yield replace(by_row, unit="copy") if copies.are_copies(amounts) else by_row
+
+    def _times(self) -> dict[str, Totals]:
+        """The times and counts of the drawn rows, by column: `data.date`, then partitions, and then the finest."""
+        data, partitions = self.data, self.sources.date_partitions
+        found = (name for first in self.blocks[:1] for name in first.times if all(name in one.times for one in self.blocks))
+        names = list(dict.fromkeys([*filter(None, [data.date]), *found]))
+        merged = {name: time_histogram() for name in names}
+        for histograms in self.run_tasks(self.blocks, _survey, self.scopes, names, data) if names else ():
+            for name, histogram in zip(names, histograms, strict=True):
+                merged[name].merge(histogram)
+        totals = {name: histogram.totals() for name, histogram in merged.items()}
+        names.sort(key=lambda name: (name != data.date, name not in partitions, -len(totals[name][0])))
+        return {name: (totals[name][0], totals[name][1][:, 0]) for name in names if len(totals[name][0])}
+
+    def _with_whole_groups(self, rule: SplitRule) -> SplitRule:
+        [straddling] = self.run_tasks([self.blocks], _straddling_groups, self.scopes, rule, self.data)
+        return replace(rule, straddling=straddling)
+
+    def _no_times(self, times: Mapping[str, Totals]) -> UserError:
+        files = self.sources.describe("train")
+        for name, (seconds, counts) in times.items():
+            return UserError(
+                f"Column {name!r} holds {describe_time(int(seconds[counts.argmax()]))} in most or all of {files}, so "
+                "the rows cannot be split by time. Give data.split=group or data.split=random."
+            )
+        return UserError(f"No column of {files} was found to date its rows. Name one in data.date.")
+
+
+def _targets(block: StagedBlock, data: DataSettings) -> Targets:
+    return Targets.read({name: block.cells(name) for name in data.targets.values()}, data)
+
+
+def _seconds(block: StagedBlock, name: str, targets: Targets, data: DataSettings) -> NDArray[np.int64]:
+    if name == data.date:
+        assert targets.seconds is not None
+        return targets.seconds
+    seconds = event_seconds(cells := block.cells(name))
+    assert seconds is not None
+    return seconds[cells.positions]
+
+
+def _survey(
+    block: StagedBlock, scopes: Mapping[str, Scope], names: Sequence[str], data: DataSettings
+) -> list[Histogram]:
+    targets = _targets(block, data)
+    is_drawn = scopes[block.source](targets) == DRAWN
+    return [time_histogram(_seconds(block, name, targets, data)[is_drawn]) for name in names]
+
+
+def _sample_rows(block: StagedBlock, scopes: Mapping[str, Scope], data: DataSettings) -> Totals:
+    targets = _targets(block, data)
+    columns = (cells for name, cells in sorted(block.all_cells().items()) if name not in (data.label, data.weight))
+    hashes, is_drawn = copies.row_hashes(columns, len(targets.labels)), scopes[block.source](targets) == DRAWN
+    block.put("hashes", hashes)
+    return copies.sampled([(hashes[is_drawn], by_label(targets.labels[is_drawn].clip(min=0)))])
+
+
+def _units(block: StagedBlock, rule: SplitRule, data: DataSettings) -> NDArray[np.int64]:
+    """Rows of one unit are dealt together."""
+    if rule.unit == "copy":
+        return block.get("hashes")
+    if rule.unit != "group" or data.group is None:
+        return block.row_numbers()
+    cells = block.cells(data.group)
+    groups = cells.keys()[cells.positions]
+    # Rows without a group have nothing to do with each other.
+    return np.where(groups == MISSING_KEY, block.row_numbers() + MISSING_KEY, groups)
+
+
+def _dealt(block: StagedBlock, targets: Targets, rule: SplitRule, data: DataSettings) -> tuple[NDArray, NDArray]:
+    """Each row's unit, and its split if it is drawn."""
+    units = _units(block, rule, data)
+    return units, rule.assign(units, _seconds(block, rule.cut_by, targets, data) if rule.cut_by else None)
+
+
+def _straddling_groups(
+    blocks: Sequence[StagedBlock], scopes: Mapping[str, Scope], rule: SplitRule, data: DataSettings
+) -> list[NDArray[np.int64]]:
+    def groups_of(wanted: range) -> Iterator[NDArray[np.int64]]:
+        for block in blocks:
+            targets = _targets(block, data)
+            if (is_drawn := scopes[block.source](targets) == DRAWN).any():
+                groups, splits = _dealt(block, targets, rule, data)
+                yield np.unique(groups[is_drawn & np.isin(splits, wanted)])
+
+    def begun_before(split: int) -> NDArray[np.int64]:
+        own = np.unique(np.concatenate(list(groups_of(range(split, split + 1)))))
+        return np.concatenate([earlier[np.isin(earlier, own)] for earlier in groups_of(range(split))])
+
+    return list(map(begun_before, range(1, len(SPLITS))))
+
+
+def _assign(block: StagedBlock, scopes: Mapping[str, Scope], rule: SplitRule, data: DataSettings) -> SplitCounts:
+    """Stores each row's split, and its time, beside the block."""
+    targets = _targets(block, data)
+    labels, fixed = targets.labels.clip(min=0), scopes[block.source](targets)
+    units, dealt = _dealt(block, targets, rule, data)
+    splits = np.where(fixed == DRAWN, dealt, fixed)
+    is_spare = is_thinned(block.row_numbers(), labels, data.seed, data.negative_rate)
+    is_caught_up = (fixed == DRAWN) & (splits != TRAIN) & ~is_spare
+    splits[is_spare & (splits == TRAIN)] = DROPPED
+    block.put_roles(splits, is_caught_up, labels)
+    counts = SplitCounts.of(splits, targets, is_caught_up)
+    if rule.dated_by:
+        seconds = _seconds(block, rule.dated_by, targets, data)
+        block.put("seconds", seconds)
+        block.put("units", units)
+        counts.training_times.merge(time_histogram(seconds[splits == TRAIN]))
+        shown = seconds if rule.cut_by in (None, rule.dated_by) else _seconds(block, str(rule.cut_by), targets, data)
+        counts.note_periods(splits, shown)
+    return counts

@@ -1,0 +1,46 @@
+"""What one split's rows hold of each table row: how often it occurs, which its L2 is divided by, and if it is new."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load
+from upath import UPath
+
+from pipeline.dataset.manifest import NEW_ROWS
+from pipeline.features.encoder import DESCRIPTION, StoredEncoder
+from pipeline.features.fields import UNSEEN_ROW
+from pipeline.models.schema import Schema
+from pipeline.training.recipe import Recipe
+
+
+class TableRows:
+    """Of every table, so that any worker can look up any id."""
+
+    def __init__(
+        self, schema: Schema, log_counts: Sequence[NDArray[np.float16]], new: Mapping[int, NDArray] | None = None
+    ) -> None:
+        self._schema, self._logs, self.new = schema, np.concatenate(log_counts), new or {}
+        starts = np.cumsum([0, *map(len, log_counts)])
+        self._starts = starts[[feature.table.number for feature in schema.features]]
+
+    def log_counts_of_singles(self, ids: NDArray[np.int32]) -> NDArray[np.float16]:
+        return self._logs.take(ids + self._starts[self._schema.singles])
+
+    def log_counts_of_lists(self, items: Sequence[NDArray[np.int32]]) -> NDArray[np.float16]:
+        starts = self._starts[self._schema.lists]
+        return np.concatenate([self._logs[start:].take(ids) for start, ids in zip(starts, items, strict=True)])
+
+    @classmethod
+    def load(cls, folder: UPath, recipe: Recipe) -> TableRows:
+        """Holds one field's encoder at a time."""
+        encoders, logs = folder / recipe.prepared.encoders(recipe.split), []
+        fields = StoredEncoder.read(encoders / DESCRIPTION).load_fields(encoders)
+        for field, feature in zip(fields, recipe.schema.features, strict=True):
+            counts = np.pad(field.counts.astype(np.float32), (0, feature.table.rows - len(field.counts)))
+            if feature.has_unseen_row and feature.kind == "id":
+                counts[UNSEEN_ROW] += recipe.train.unseen_rate * recipe.counted_rows
+            logs.append(np.log(counts.clip(min=1)).astype(np.float16))
+        new = load((folder / NEW_ROWS).read_bytes()) if NEW_ROWS in recipe.prepared.files else {}
+        own = {int(key.split("/")[1]): rows for key, rows in new.items() if key.startswith(f"{recipe.split}/")}
+        return cls(recipe.schema, logs, own)
