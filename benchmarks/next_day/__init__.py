@@ -1,0 +1,1 @@
+"""The next day's scores of afnplus and of its peers, on public logs."""
