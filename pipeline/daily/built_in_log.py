@@ -1,6 +1,7 @@
 """The built-in log, for a daily job that names no files."""
 
 from datetime import timedelta
+
 from upath import UPath
 
 from pipeline.dataset import synthetic

@@ -78,7 +78,9 @@ class Splitter:
     def _times(self) -> dict[str, Totals]:
         """The times and counts of the drawn rows, by column: `data.date`, then partitions, and then the finest."""
         data, partitions = self.data, self.sources.date_partitions
-        found = (name for first in self.blocks[:1] for name in first.times if all(name in one.times for one in self.blocks))
+        found = (
+            name for first in self.blocks[:1] for name in first.times if all(name in one.times for one in self.blocks)
+        )
         names = list(dict.fromkeys([*filter(None, [data.date]), *found]))
         merged = {name: time_histogram() for name in names}
         for histograms in self.run_tasks(self.blocks, _survey, self.scopes, names, data) if names else ():

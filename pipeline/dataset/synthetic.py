@@ -1,7 +1,7 @@
 """A seeded synthetic click log: skewed ids, numeric fields, planted third-order crosses and ads that come and go."""
 
-from datetime import date
 from dataclasses import dataclass
+from datetime import date
 from functools import cache
 
 import numpy as np

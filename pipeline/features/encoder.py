@@ -1,9 +1,9 @@
 """All the fields of a model: from raw columns to table rows and values, and their stored form."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -91,17 +91,17 @@ class Encoder:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema(
-            [
-                Feature(
-                    field.column,
-                    "list" if self.cell_format.has_items(field.column) else field.feature_kind,
-                    Table(number, len(field.counts)),
-                    isinstance(field, Categorical),
-                )
-                for number, field in enumerate(self.fields)
-            ]
+        return Schema([self._feature(number, field) for number, field in enumerate(self.fields)])
+
+    def _feature(self, number: int, field: Field) -> Feature:
+        kind: Literal["id", "number", "list"] = (
+            "list" if self.cell_format.has_items(field.column) else field.feature_kind
         )
+        feature = Feature(field.column, kind, Table(number, len(field.counts)), isinstance(field, Categorical))
+        if not isinstance(field, PastRate):
+            return feature
+        columns = field.column, *self.cell_format.derived.get(field.column, ())
+        return replace(feature, past_of=columns, without_past=field.scaled(np.zeros((1, 2))).item())
 
     def read(self, table: pa.Table) -> dict[str, Cells]:
         form, shared = self.cell_format, read_together(table, self.columns, self.cell_format)

@@ -37,6 +37,9 @@ class Feature:
     table: Table
     # Whether its table's first row serves the ids that have none of their own.
     has_unseen_row: bool = False
+    # Of a past rate or count: the columns of its ids, and its value where one of those has no past.
+    past_of: tuple[str, ...] = ()
+    without_past: float | None = None
 
 
 @dataclass(frozen=True)

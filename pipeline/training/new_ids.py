@@ -22,14 +22,18 @@ SAMPLE_ROWS = 2**10
 
 
 def with_unseen_ids(rows: Rows, schema: Schema, rate: float, seed: int, epoch: int) -> Rows:
-    """Hides `rate` of each vocabulary's ids, at most one in a row, so that the row for unseen ids always trains."""
+    """Hides `rate` of each vocabulary's ids, with their pasts, at most one in a row. So unseen ids are always learned."""
     places = np.flatnonzero([schema.features[field].has_unseen_row for field in schema.singles])
     if not (rate and len(places)):
         return rows
     drawn = (uniform(rows.row, seed, UNSEEN_STREAM, epoch) * max(1 / rate, len(places))).astype(np.intp)
     ids, chosen = rows.ids.copy(), np.flatnonzero(drawn < len(places))
     ids[chosen, places[drawn[chosen]]] = UNSEEN_ROW
-    return replace(rows, ids=ids)
+    values, hidden = rows.values.copy(), [schema.features[schema.singles[place]].column for place in places]
+    for index, feature in enumerate(map(schema.features.__getitem__, schema.numbers)):
+        if feature.past_of:
+            values[chosen[np.isin(hidden, feature.past_of)[drawn[chosen]]], index] = feature.without_past
+    return replace(rows, ids=ids, values=values)
 
 
 @torch.no_grad()
