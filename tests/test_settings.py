@@ -75,6 +75,7 @@ def test_the_paper_preset_has_the_papers_form_and_sizes():
     paper = settings("preset=paper", "data=frappe", "data.root=anywhere")
     afn = paper.towers["afn"]
     assert (afn["embedding_dim"], afn["log_neurons"], afn["hidden"], afn["log_tables"]) == (10, 600, [400] * 3, False)
+    assert (afn["log_bound"], paper.train.unseen_rate, paper.data.past_rates) == (None, 0, False)
     assert (paper.train.batch_size, paper.train.learning_rate) == (4096, 0.001)
 
 

@@ -24,7 +24,7 @@ SMALL = {
     **dict.fromkeys(["init_std", "gain", "linear_gain", "unit_gain"], 0.7),
     **dict.fromkeys(["order", "orders", "cross_layers", "reduction"], 3),
     **dict.fromkeys(["hidden", "maps", "unit"], (8, 4)),
-    **{"dropout": 0.0, "log_tables": True, "independence": "order", "pairs": [["item", "seen"]]},
+    **{"dropout": 0.0, "log_tables": True, "log_bound": 4.0, "independence": "order", "pairs": [["item", "seen"]]},
 }
 
 

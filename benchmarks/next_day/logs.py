@@ -44,9 +44,10 @@ def kuairand(root: Path) -> Log:
 
 
 def avazu(root: Path) -> Log:
+    """In this sample the first two days have ten times the rows of the others, which `retrain` would stop at."""
     rows = pd.read_csv(root / "avazu" / "train.csv.gz", dtype=str).drop(columns="id").astype({LABEL: int})
     rows["hour"] = pd.to_datetime(rows["hour"], format="%y%m%d%H")
-    return Log(rows, _numbered(rows["hour"].dt.floor("D")), 4)
+    return Log(rows, _numbered(rows["hour"].dt.floor("D")), 4, ["checks.min_rows=0"])
 
 
 def movielens(root: Path) -> Log:

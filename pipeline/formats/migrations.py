@@ -18,6 +18,14 @@ def _unchanged(stored: Json, path: UPath) -> Json:
     return stored
 
 
+def _leave_logarithms_unbounded(stored: Json, path: UPath) -> Json:
+    towers = {
+        name: tower | {"log_bound": None} if tower["_target_"] == "pipeline.models.afn.AFN" else tower
+        for name, tower in stored["towers"].items()
+    }
+    return stored | {"towers": towers}
+
+
 def _list_fields_in_order(stored: Json, path: UPath) -> Json:
     readings = {"categorical": "id", "numeric": "number"}
     fields = [{"kind": kind, "column": name, "reading": readings[kind]} for kind in readings for name in stored[kind]]
@@ -44,7 +52,7 @@ def _give_each_feature_a_spec(stored: Json, path: UPath) -> Json:
 # The steps from version 1 on. A key that a version only adds has a default in its document's class.
 MIGRATIONS: dict[str, list[Callable[[Json, UPath], Json]]] = {
     "encoders": [_list_fields_in_order, _number_the_reading_rules],
-    "model": [_unchanged, _unchanged],
+    "model": [_unchanged, _leave_logarithms_unbounded],
     "prepared": [_give_each_feature_a_spec],
     "progress": [_unchanged],
     "stage": [],

@@ -4,8 +4,10 @@
     logit = MLP(concat(BN(y_1), ..., BN(y_N)))
 
 With `log_tables` a table row is ln e itself. Without, e = max(|row|, 1e-4), as the authors have it.
+With `log_bound`, the normalised logarithms are clipped to plus or minus that.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,9 +32,10 @@ class AFN(Tower):
         log_tables: bool,
         hidden: Sequence[Size],
         dropout: Rate,
+        log_bound: Positive | None = 4.0,
     ) -> None:
         super().__init__(embedding_dim, init_std)
-        self.log_tables = log_tables
+        self.log_tables, self.log_bound = log_tables, log_bound
         self.field_norm = nn.BatchNorm1d(fields)
         self.log_layer = LogLayer(fields, embedding_dim, log_neurons, hidden[0] if hidden else 1)
         # The next BatchNorm cancels each shift. Their gradients are rounding noise, which Adam would chase.
@@ -48,7 +51,16 @@ class AFN(Tower):
         """[rows, dim, fields]. In memory the fields come first, where BatchNorm is fast however few they are."""
         logs = embeddings if self.log_tables else embeddings.abs().clamp(min=EMBEDDING_FLOOR).log()
         logs = (logs + values.log()[..., None]).transpose(0, 1)
-        return self.field_norm(logs.flatten(1)[None]).view(logs.shape).permute(1, 2, 0)
+        normed = self.field_norm(logs.flatten(1)[None])
+        # A field that hardly varied in the last training rows can lie any number of deviations out in later ones.
+        bounded = nn.functional.hardtanh(normed, -self.log_bound, self.log_bound) if self.log_bound else normed
+        return bounded.view(logs.shape).permute(1, 2, 0)
+
+    def suit_to_data(self, spread: float, numbers: Sequence[int]) -> None:
+        """A number moves all dimensions alike, and many such would drown the ids. Together they start as one field."""
+        super().suit_to_data(spread, numbers)
+        if self.log_tables:
+            self.field_norm.weight.data[list(numbers)] /= math.sqrt(len(numbers))
 
     def exponents(self) -> Tensor:
         """[neurons, fields]: the power of x_i e_i in y_j, which is w_ij times BatchNorm's scale."""

@@ -73,8 +73,11 @@ class Tower(nn.Module):
         """
         raise NotImplementedError
 
-    def start_near_base_rate(self, spread: float) -> None:
-        """Before training from scratch. With `spread` near 0, clicks are too few to unlearn random first logits."""
+    def suit_to_data(self, spread: float, numbers: Sequence[int]) -> None:
+        """Scales the first weights. `numbers` are the numeric fields.
+
+        With `spread` near 0, clicks are too few to unlearn random first logits.
+        """
         for layer in self.modules():
             if isinstance(layer, Logit):
                 layer.weight.data *= spread

@@ -17,7 +17,7 @@ from upath import UPath
 from pipeline.dataset.logits import write_logits
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, even_bounds, scoring_rounds, training_slices
-from pipeline.dataset.splits import CATCH_UP, HELD_OUT
+from pipeline.dataset.splits import CATCH_UP, HELD_OUT, shuffled_order
 from pipeline.evaluation.metrics import Metrics
 from pipeline.training import checkpoints, new_ids
 from pipeline.training.batches import RowStream
@@ -63,7 +63,7 @@ class TowerLoop:
         prepared, catch_up = self.recipe.prepared, replace(self.recipe, split=CATCH_UP)
         before, after = (HELD_OUT[:1], HELD_OUT[1:]) if prepared.tests_last else (HELD_OUT, ())
         start = Position(1, catch_up.steps, [(0, catch_up.rows)], self.workers) if prepared.catches_up else None
-        learned = self._training_slices(start, CATCH_UP) if start else []
+        learned = [*self._training_slices(start, CATCH_UP), *self._earlier_slices()] if start else []
         stream = self._stream([*self._scoring_slices(*before), *learned, *self._scoring_slices(*after)])
         self._write_logits(before, stream)
         if start:
@@ -103,8 +103,21 @@ class TowerLoop:
         _, recent = self._train_epoch(recipe, start, stream)
         if self.recovery.average:
             self.recovery.average.swap()
-        self._estimate_statistics(recent)
+        # The held-out rows alone may be of a few users, or of one evening.
+        earlier = self._with_unseen_ids(stream.take(sum(map(len, self._earlier_slices()))), start.epoch)
+        share = recipe.rows / (recipe.rows + self.recipe.rows)
+        mixed = Rows.concatenate([earlier, recent[-math.ceil(share * len(earlier) / (1 - share)) :]])
+        self._estimate_statistics(mixed[shuffled_order(mixed.row, recipe.settings.seed)])
         self.recovery.save_caught_up()
+
+    def _earlier_slices(self) -> list[ShardSlice]:
+        """A sample of the training rows, which is this worker's alone."""
+        rows = min(self.recipe.rows, STATISTICS_ROWS * self.workers)
+        return self._training_slices(Position(1, 1, [(0, rows)], self.workers))
+
+    def _with_unseen_ids(self, rows: Rows, epoch: int) -> Rows:
+        recipe = self.recipe
+        return new_ids.with_unseen_ids(rows, recipe.schema, recipe.train.unseen_rate, recipe.settings.seed, epoch)
 
     def _start_of(self, epoch: int) -> Position:
         saved = self.progress.position
@@ -124,8 +137,7 @@ class TowerLoop:
 
         def batches() -> Iterator[Rows]:
             for rows in start.batch_sizes(self.rank):
-                hiding = recipe.train.unseen_rate, recipe.settings.seed, start.epoch
-                recent.append(new_ids.with_unseen_ids(stream.take(rows), recipe.schema, *hiding))
+                recent.append(self._with_unseen_ids(stream.take(rows), start.epoch))
                 yield recent[-1]
 
         mine = torch.zeros((), dtype=torch.float64, device=self.engine.device)

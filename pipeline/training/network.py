@@ -37,7 +37,7 @@ class Network(nn.Module):
         self.schema = schema = recipe.schema
         tower = tuned(build_tower(recipe.tower, schema.columns), passes)
         if recipe.prepared.click_rate is not None:
-            tower.start_near_base_rate(recipe.spread)
+            tower.suit_to_data(recipe.spread, schema.numbers)
         # Fused tables need a multiple of four columns, and TorchRec gives the tables of all lists one width.
         self.widths = {table: -(-dim // 4) * 4 for table, dim in tower.table_dims(schema).items()}
         listed = [schema.features[field].table for field in schema.lists]

@@ -22,7 +22,7 @@ SAMPLE_ROWS = 2**10
 
 
 def with_unseen_ids(rows: Rows, schema: Schema, rate: float, seed: int, epoch: int) -> Rows:
-    """Hides `rate` of each vocabulary's ids, with their pasts, at most one in a row. So unseen ids are always learned."""
+    """Hides `rate` of each vocabulary's ids, with their pasts, at most one in a row: so unseen ids are learned."""
     places = np.flatnonzero([schema.features[field].has_unseen_row for field in schema.singles])
     if not (rate and len(places)):
         return rows

@@ -18,17 +18,25 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("log_tables", [True, False])
-def test_afn_follows_its_equations(log_tables):
-    tower = AFN(4, 3, 0.01, 5, log_tables, [], 0.0).double()
+@pytest.mark.parametrize(("log_tables", "bound"), [(True, 1.5), (False, None)])
+def test_afn_follows_its_equations(log_tables, bound):
+    tower = AFN(4, 3, 0.01, 5, log_tables, [], 0.0, bound).double()
     rows, values = torch.randn(20, 4, 3).double(), torch.rand(20, 4).double() + 0.001
     rows[0, 0, 0] = 0
 
     positive = rows.exp() if log_tables else rows.abs().clamp(min=1e-4)
-    normed = batch_norm((positive * values[..., None]).log(), None, None, training=True).exp()
+    normed = batch_norm((positive * values[..., None]).log(), None, None, training=True)
+    normed = (normed.clamp(-bound, bound) if bound else normed).exp()
     crosses = torch.stack([(normed ** orders[:, None]).prod(1) for orders in tower.log_layer.orders], dim=1)
     expected = batch_norm(crosses, None, None, training=True).flatten(1) @ tower.log_layer.weight.flatten()
     torch.testing.assert_close(tower(rows, values), expected)
+
+
+def test_a_number_that_hardly_varied_in_training_cannot_run_away_later():
+    tower, rows = AFN(4, 3, 0.01, 5, True, [8], 0.0), 0.01 * torch.randn(200, 4, 3)
+    for _ in range(100):
+        usual = tower(rows, 1 - 0.01 * torch.rand(200, 4))
+    assert tower.eval()(rows, torch.full((200, 4), 0.001)).abs().max() < 20 * usual.abs().max()
 
 
 @pytest.mark.parametrize("hidden", [[], [8], [8, 4]])

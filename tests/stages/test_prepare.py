@@ -148,7 +148,7 @@ def write_days(folder, sizes):
     for day, size in enumerate(sizes):
         partition = folder / f"dt={date(2026, 3, 1) + timedelta(day)}" / f"country={'ab'[day % 2]}" / "source=web"
         partition.mkdir(parents=True)
-        pq.write_table(LOG.slice(0, size), partition / "part-0.parquet")
+        pq.write_table(LOG.slice(sum(sizes[:day]), size), partition / "part-0.parquet")
         (partition / "_SUCCESS").touch()
 
 
