@@ -69,14 +69,16 @@ class RetrainPlan:
         return found if found and self.registry.has_model(found.name) else None
 
     def files(self, partition: int | None) -> dict[UPath, Listed]:
-        """Of the base's own day, only those that came after it was trained."""
+        """Of the base's own day, only those that were added after it was trained.
+
+        If any was rewritten, none: rows that the past rates have counted would be trained with their own labels.
+        """
         files = self.listing.files.get(partition, {})
         if self.base is None or partition is None or partition != self.base_day:
             return files
-        days = self.base.days
-        if days.read[self.base.date] in (None, self.listing.version(partition)):
+        versions, known = self.listing.file_versions(partition), set(self.base.days.newest_files or ())
+        if not (known and known <= set(versions.values())):
             return {}
-        versions, known = self.listing.file_versions(partition), set(days.newest_files or ())
         return {path: entry for path, entry in files.items() if versions[path] not in known}
 
     @cached_property

@@ -14,9 +14,9 @@ from pipeline.daily.days import day_name, day_number, day_scope
 from pipeline.daily.inspection import Inspection, inspect, write_test_logits
 from pipeline.daily.plan import RetrainPlan
 from pipeline.dataset import passes
-from pipeline.dataset.event_times import TIME_NAME
+from pipeline.dataset.event_times import names_a_time
 from pipeline.dataset.manifest import BadDay, Days, WarmStart
-from pipeline.dataset.preparation import Fields, StagedData, fit_fields, stage_parts
+from pipeline.dataset.preparation import Fields, StagedData, fit_fields, refuse_leaks, stage_parts
 from pipeline.dataset.sources import Sources
 from pipeline.dataset.splitting import Splitter
 from pipeline.dataset.staging import StagedBlock, Tasks
@@ -114,7 +114,7 @@ class Window:
         clocks = (
             name
             for name, role in sources.features.items()
-            if role == "timestamps" or (role is None and TIME_NAME.search(name))
+            if role == "timestamps" or (role is None and names_a_time(name))
         )
         columns = [*features, *(name for name in (*known, *clocks) if name in everywhere)]
         form = self.encoder.cell_format if self.encoder and task.base else sources.cell_format(data)
@@ -174,8 +174,9 @@ class Window:
         assert self.encoder
         form, stored = self.encoder.cell_format, self.encoder.fields
         grown = list(self.run_tasks(stored, passes.grow, blocks, form, decay, self.data, False))
+        refuse_leaks(sorted({one.field.column for one in grown if one.gives_label_away}), form, self.data)
         inferred: dict[str, InferredColumn] = {}
-        for field, forgotten, new_rows in (one for one in grown if not isinstance(one.field, PastRate)):
+        for field, forgotten, new_rows, _ in (one for one in grown if not isinstance(one.field, PastRate)):
             changes = f", {len(new_rows):,} ids new, {forgotten:,} forgotten" if field.kind == "categorical" else ""
             inferred.setdefault(field.column, InferredColumn(field.kind, f"{len(field.counts):,} table rows{changes}"))
         unused = InferredColumn(SET_ASIDE, "not in the live model; from_scratch=true looks at it again")

@@ -43,7 +43,7 @@ def stage(
             }
             summary.observe(Targets.read(columns, data), block.spans)
         path = folder / f"{part[0].index}-{part[0].start}-{number}.cells"
-        staged.append(StagedBlock.write(path, source, block.spans, form, with_crosses(columns, form).values()))
+        staged.append(StagedBlock.write(path, source, block.spans, form, with_crosses(columns, form).values(), data))
     return staged, summary
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -168,7 +168,7 @@ def fit_fields(
     if not encoder.fields:
         reasons = "; ".join(f"{name!r}: {column.description}" for name, column in list(inferred.items())[:20])
         raise UserError(f"No column is left to learn from. {reasons}".strip())
-    _refuse_leaks(inferred, form, data)
+    refuse_leaks([name for name, column in inferred.items() if column.gives_label_away], form, data)
     if not (data.past_rates and rule.dated_by):
         return Fields(inferred, encoder)
 
@@ -179,9 +179,8 @@ def fit_fields(
     return Fields(inferred, encoder, ordered)
 
 
-def _refuse_leaks(inferred: Mapping[str, InferredColumn], form: CellFormat, data: DataSettings) -> None:
+def refuse_leaks(leaks: Sequence[str], form: CellFormat, data: DataSettings) -> None:
     """A cross of a column that is named, or vouched for, is not named again."""
-    leaks = [name for name, column in inferred.items() if column.gives_label_away]
     excused = {*leaks, *data.trusted}
     names = [
         name for name in leaks if name not in data.trusted and not excused.intersection(form.derived.get(name, ()))

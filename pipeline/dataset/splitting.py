@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.dataset import copies
-from pipeline.dataset.event_times import event_seconds
+from pipeline.dataset.event_times import event_seconds, names_the_rows_time
 from pipeline.dataset.sources import Sources
 from pipeline.dataset.splits import (
     DRAWN,
@@ -15,6 +15,7 @@ from pipeline.dataset.splits import (
     HELD_OUT,
     SPLITS,
     TRAIN,
+    UNSCORED,
     SplitRule,
     cut_by_time,
     is_thinned,
@@ -23,7 +24,7 @@ from pipeline.dataset.staging import StagedBlock, Tasks
 from pipeline.dataset.targets import SplitCounts, Targets, time_histogram
 from pipeline.errors import UserError
 from pipeline.features.histograms import Histogram, Totals, by_label
-from pipeline.readers.times import describe_time
+from pipeline.readers.times import DAY, describe_time
 from pipeline.readers.values import MISSING_KEY
 from pipeline.settings.data import DataSettings
 
@@ -48,7 +49,9 @@ class Splitter:
         problem = None
         for rule in self._rules():
             counts = sum(self.run_tasks(self.blocks, _assign, self.scopes, rule, self.data), SplitCounts.zero())
-            if not (problem := counts.problem(self.sources, self.data)):
+            # Groups that last all day, as users do, would leave few rows after the cut to score.
+            is_thin = counts.rows[UNSCORED].sum() > counts.rows[1 : len(SPLITS)].sum() and self.data.split != "time"
+            if not (problem := counts.problem(self.sources, self.data)) and not is_thin:
                 return rule, counts
         raise UserError(problem)
 
@@ -76,7 +79,7 @@ class Splitter:
             yield replace(by_row, unit="copy") if copies.are_copies(amounts) else by_row
 
     def _times(self) -> dict[str, Totals]:
-        """The times and counts of the drawn rows, by column: `data.date`, then partitions, and then the finest."""
+        """The times and counts of the drawn rows, by column: `data.date`, partitions, and the finest of the others."""
         data, partitions = self.data, self.sources.date_partitions
         found = (
             name for first in self.blocks[:1] for name in first.times if all(name in one.times for one in self.blocks)
@@ -87,8 +90,14 @@ class Splitter:
             for name, histogram in zip(names, histograms, strict=True):
                 merged[name].merge(histogram)
         totals = {name: histogram.totals() for name, histogram in merged.items()}
+        names = [name for name in names if len(totals[name][0])]
         names.sort(key=lambda name: (name != data.date, name not in partitions, -len(totals[name][0])))
-        return {name: (totals[name][0], totals[name][1][:, 0]) for name in names if len(totals[name][0])}
+        sure = [name for name in names if name in (data.date, *partitions) or names_the_rows_time(name)]
+        return {
+            name: (totals[name][0], totals[name][1][:, 0])
+            for name in names
+            if not sure or name in sure or _are_of_the_same_days(totals[name][0], totals[sure[0]][0])
+        }
 
     def _with_whole_groups(self, rule: SplitRule) -> SplitRule:
         [straddling] = self.run_tasks([self.blocks], _straddling_groups, self.scopes, rule, self.data)
@@ -104,6 +113,11 @@ class Splitter:
         return UserError(f"No column of {files} was found to date its rows. Name one in data.date.")
 
 
+def _are_of_the_same_days(times: NDArray[np.int64], dates: NDArray[np.int64]) -> bool:
+    """In any zone. The date of a booked stay, or of an article, is not."""
+    return bool(dates[0] - DAY <= times[0] and times[-1] < dates[-1] + 2 * DAY)
+
+
 def _targets(block: StagedBlock, data: DataSettings) -> Targets:
     return Targets.read({name: block.cells(name) for name in data.targets.values()}, data)
 
@@ -112,7 +126,7 @@ def _seconds(block: StagedBlock, name: str, targets: Targets, data: DataSettings
     if name == data.date:
         assert targets.seconds is not None
         return targets.seconds
-    seconds = event_seconds(cells := block.cells(name))
+    seconds = event_seconds(cells := block.cells(name), data)
     assert seconds is not None
     return seconds[cells.positions]
 

@@ -20,6 +20,7 @@ from pipeline.features.crosses import product
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import Span
+from pipeline.settings.data import DataSettings
 from pipeline.storage import make_folder
 
 # A row's number is its file's index above these bits, and its position in the file below.
@@ -47,7 +48,7 @@ class StagedBlock:
 
     @classmethod
     def write(
-        cls, path: UPath, source: str, spans: list[Span], form: CellFormat, columns: Iterable[Cells]
+        cls, path: UPath, source: str, spans: list[Span], form: CellFormat, columns: Iterable[Cells], data: DataSettings
     ) -> StagedBlock:
         extents, times = {}, []
         make_folder(path.parent)
@@ -56,7 +57,7 @@ class StagedBlock:
                 start = stream.tell()
                 stream.write(_serialised(cells))
                 extents[cells.name] = start, stream.tell()
-                times += [] if event_seconds(cells) is None else [cells.name]
+                times += [] if event_seconds(cells, data) is None else [cells.name]
         return cls(path, source, spans, form, extents, times)
 
     def cells(self, name: str) -> Cells:

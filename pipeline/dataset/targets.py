@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.dataset.sources import Sources
-from pipeline.dataset.splits import DRAWN, DROPPED, HELD_OUT, SPLITS, TRAIN
+from pipeline.dataset.splits import DRAWN, DROPPED, HELD_OUT, SPLITS, TRAIN, UNSCORED
 from pipeline.errors import CellError, UserError
 from pipeline.features.histograms import Histogram
 from pipeline.readers.cells import Cells
@@ -85,6 +85,8 @@ class SplitSummary(TypedDict):
     period: NotRequired[list[str]]
     # The non-clicks that down-sampling left out of training.
     dropped: NotRequired[int]
+    # Rows after the training rows whose groups began in an earlier split. The catch-up alone has them.
+    unscored: NotRequired[int]
 
 
 @dataclass(frozen=True)
@@ -155,4 +157,6 @@ class SplitCounts:
             if not np.isnan(times).any():
                 splits[split]["period"] = [describe_time(int(time)) for time in times]
         splits["train"]["dropped"] = int(self.rows[DROPPED].sum())
+        if unscored := int(self.rows[UNSCORED].sum()):
+            splits["test"]["unscored"] = unscored
         return splits

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pipeline.features.fields import UNSEEN_ROW, Categorical, Field, most_frequent
 from pipeline.features.histograms import LabelCounts
+from pipeline.features.leaks import LeakCheck
 from pipeline.features.past_rates import PastRate
 from pipeline.features.profile import ColumnBlock, training_amounts
 from pipeline.readers.parts import blaming_cells
@@ -23,29 +24,37 @@ class Grown(NamedTuple):
     forgotten: int
     # Table rows that now serve a new id.
     new_rows: NDArray[np.int64]
+    # In these rows. A column may come to do so long after it was chosen.
+    gives_label_away: bool
 
 
 def grow_field(field: Field, blocks: Iterable[ColumnBlock], decay: float, data: DataSettings) -> Grown:
-    counts, unseen = field.counts * decay, LabelCounts()
+    counts, unseen, check = field.counts * decay, LabelCounts(), LeakCheck(field)
     for cells, roles, spans in blocks:
         with blaming_cells(spans):
             readings = field.read(cells)
         amounts, rows = training_amounts(cells, roles), field.rows(readings).astype(np.intp)
         times = amounts.sum(axis=1)
         np.add.at(counts, rows, times)
+        check.add(readings, rows, amounts, roles if cells.lengths is not None else None)
         if isinstance(field, Categorical | PastRate):
             is_new = (rows == UNSEEN_ROW) & (times > 0)
             unseen.add(readings[is_new], amounts[is_new])
     if isinstance(field, PastRate):
         field = field.with_rows(unseen.totals(), decay, data.max_vocabulary)
-    if not isinstance(field, Categorical):
-        return Grown(replace(field, counts=counts), 0, np.empty(0, np.int64))
     keys, amounts = unseen.totals()
+    leaks = check.gives_label_away(amounts)
+    if not isinstance(field, Categorical):
+        return Grown(replace(field, counts=counts), 0, np.empty(0, np.int64), leaks)
     is_frequent = amounts.sum(axis=1) >= data.min_count
-    return _admit(field, counts, keys[is_frequent], amounts[is_frequent].sum(axis=1), data.max_vocabulary)
+    return Grown(
+        *_admit(field, counts, keys[is_frequent], amounts[is_frequent].sum(axis=1), data.max_vocabulary), leaks
+    )
 
 
-def _admit(field: Categorical, counts: NDArray, new_keys: NDArray, new_counts: NDArray, limit: int) -> Grown:
+def _admit(
+    field: Categorical, counts: NDArray, new_keys: NDArray, new_counts: NDArray, limit: int
+) -> tuple[Categorical, int, NDArray[np.int64]]:
     old_rows = field.rows(field.keys)
     keys, key_counts = np.append(field.keys, new_keys), np.append(counts[old_rows], new_counts)
     chosen = most_frequent(key_counts, FORGOTTEN_COUNT, limit)
@@ -59,4 +68,4 @@ def _admit(field: Categorical, counts: NDArray, new_keys: NDArray, new_counts: N
     grown[rows], grown[UNSEEN_ROW] = key_counts[chosen], max(counts[UNSEEN_ROW] - key_counts[added].sum(), 0)
     order = np.argsort(keys[chosen])
     field = replace(field, counts=grown, keys=keys[chosen][order], key_rows=rows[order].astype(np.int32))
-    return Grown(field, len(old_rows) - len(stayed), given)
+    return field, len(old_rows) - len(stayed), given

@@ -18,12 +18,17 @@ def _unchanged(stored: Json, path: UPath) -> Json:
     return stored
 
 
-def _leave_logarithms_unbounded(stored: Json, path: UPath) -> Json:
-    towers = {
-        name: tower | {"log_bound": None} if tower["_target_"] == "pipeline.models.afn.AFN" else tower
-        for name, tower in stored["towers"].items()
-    }
-    return stored | {"towers": towers}
+def without_log_bound(tower: Json) -> Json:
+    """AFN had no `log_bound`."""
+    return tower | {"log_bound": None} if tower.get("_target_") == "pipeline.models.afn.AFN" else tower
+
+
+def _keep_a_models_towers_unbounded(stored: Json, path: UPath) -> Json:
+    return stored | {"towers": {name: without_log_bound(tower) for name, tower in stored["towers"].items()}}
+
+
+def _keep_a_trained_tower_unbounded(stored: Json, path: UPath) -> Json:
+    return stored | {"tower": without_log_bound(stored["tower"])} if "tower" in stored else stored
 
 
 def _list_fields_in_order(stored: Json, path: UPath) -> Json:
@@ -52,10 +57,10 @@ def _give_each_feature_a_spec(stored: Json, path: UPath) -> Json:
 # The steps from version 1 on. A key that a version only adds has a default in its document's class.
 MIGRATIONS: dict[str, list[Callable[[Json, UPath], Json]]] = {
     "encoders": [_list_fields_in_order, _number_the_reading_rules],
-    "model": [_unchanged, _leave_logarithms_unbounded],
+    "model": [_unchanged, _unchanged, _keep_a_models_towers_unbounded],
     "prepared": [_give_each_feature_a_spec],
     "progress": [_unchanged],
-    "stage": [],
+    "stage": [_keep_a_trained_tower_unbounded],
     "registry": [],
     "trial": [],
     "backtest": [],

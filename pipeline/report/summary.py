@@ -27,6 +27,8 @@ def show_data(terminal: Terminal, prepared: Prepared) -> None:
         if counts.get("dropped"):
             line += f"  after data.negative_rate left out {counts['dropped']:,} non-clicks"
         terminal.say(line)
+        if "unscored" in counts:
+            terminal.say(f"{counts['unscored']:,} late rows of groups that began earlier are learned, but not scored.")
     for day, bad in prepared.days.bad.items() if prepared.days else ():
         terminal.say(f"WARNING: {day} is left out: {bad.reason.rstrip('.')}.")
     if prepared.forward:

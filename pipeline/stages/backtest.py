@@ -1,7 +1,7 @@
 """Replaying a log's last days as `retrain` would, in a registry of its own, and scoring each next day."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import mean
 from typing import Any
@@ -13,7 +13,7 @@ from pipeline.daily.days import day_name, list_days
 from pipeline.daily.next_day import logged_days, measure_day
 from pipeline.daily.registry import Registry
 from pipeline.dataset import synthetic
-from pipeline.errors import UserError
+from pipeline.errors import Rejected, UserError
 from pipeline.formats.document import Document
 from pipeline.run.folder import Run
 from pipeline.run.lock import locked
@@ -31,14 +31,15 @@ HEADER = ("day", "rows", "scored by", "its reported AUC", "AUC", "logloss", "NE"
 @dataclass(frozen=True)
 class Day:
     date: str
-    # The live version after the retrain of the day before; and why that made no new one, if it did not.
-    version: str
+    # The live version after the retrain of the day before, if any is; and why that made no new one, if it did not.
+    version: str | None
     problem: str | None
     # Those that this version learned, and the AUC that its retrain gave to expect.
-    training_rows: int
-    reported_auc: float
-    # By tower. There are none for a day of one class.
-    metrics: dict[str, dict[str, Any]]
+    training_rows: int = 0
+    reported_auc: float | None = None
+    # By tower; or why there are none.
+    metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    unscored: str | None = None
 
 
 class Backtest(Document):
@@ -106,34 +107,36 @@ def _replay(settings: RetrainSettings, before: int, day: int, cluster: Cluster) 
     try:
         retrain(settings.for_day(day_name(before)), writes_report=False)
     except UserError as error:
-        if not registry.pointer().live:
-            raise UserError(*error.args) from error
+        # A mistake in the settings would only be met again on every day.
+        if not (registry.pointer().live or isinstance(error, Rejected)):
+            raise
         problem = str(error)
-    record = registry.record(str(registry.pointer().live))
-    return Day(
-        date=day_name(day),
-        version=record.name,
-        problem=problem,
-        training_rows=sum(split["rows"] for split in record.splits.values()),
-        reported_auc=record.expected["auc"],
-        metrics=measure_day(registry.version(record.name) / "model", day, settings.data, cluster.map),
-    )
+    if not (live := registry.pointer().live):
+        return Day(day_name(day), None, problem, unscored="No version is live.")
+    record = registry.record(live)
+    rows = sum(split["rows"] + split.get("unscored", 0) for split in record.splits.values())
+    result = Day(day_name(day), live, problem, rows, record.expected["auc"])
+    try:
+        metrics = measure_day(registry.version(live) / "model", day, settings.data, cluster.map)
+    except UserError as error:
+        return replace(result, unscored=str(error))
+    return replace(result, metrics=metrics, unscored=None if metrics else "It lacks clicks or non-clicks.")
 
 
 def _show(terminal: Terminal, days: list[Day], folder: UPath) -> None:
     keys, scored = ("auc", "logloss", "normalized_entropy", "calibration"), [day for day in days if day.metrics]
-    figures = [[day.reported_auc, *map(day.metrics[ENSEMBLE].__getitem__, keys)] for day in scored]
+    figures: list[list[Any]] = [[day.reported_auc, *map(day.metrics[ENSEMBLE].__getitem__, keys)] for day in scored]
     rows = []
     for day, (reported, auc, *others) in zip(scored, figures, strict=True):
         own = day.metrics[ENSEMBLE]
-        first = day.date, f"{own['rows']:,}", day.version[:10], f"{reported:.4f}"
+        first = day.date, f"{own['rows']:,}", str(day.version)[:10], f"{reported:.4f}"
         rows.append([*first, f"{auc:.4f} +- {own['auc_error']:.4f}", *(f"{value:.4f}" for value in others)])
     means = ["mean", "", "", *(f"{mean(column):.4f}" for column in zip(*figures, strict=True))]
     terminal.table(HEADER, [*rows, means] if rows else [])
     for day in days:
         if day.problem:
             terminal.say(f"Before {day.date}: {day.problem}")
-        if not day.metrics:
-            terminal.say(f"{day.date} has rows of one class only, and is not scored.")
+        if day.unscored:
+            terminal.say(f"{day.date} is not scored. {day.unscored}")
     terminal.say(f"table  {shown(folder / TABLE)}")
     terminal.say(f"logs   {shown(folder / 'logs')}")

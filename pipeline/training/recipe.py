@@ -7,6 +7,7 @@ from typing import Any
 
 from pipeline.dataset.manifest import Prepared
 from pipeline.dataset.splits import CATCH_UP
+from pipeline.formats.migrations import without_log_bound
 from pipeline.models.schema import Schema
 from pipeline.settings.fit import FitSettings, TrainSettings
 
@@ -27,7 +28,9 @@ class Recipe:
 
     @property
     def tower(self) -> dict[str, Any]:
-        return self.settings.towers[self.name]
+        """Data that an earlier release prepared may have checkpoints of that release's towers."""
+        tower = self.settings.towers[self.name]
+        return without_log_bound(tower) if self.prepared.click_rate is None else tower
 
     @property
     def train(self) -> TrainSettings:

@@ -30,7 +30,7 @@ def test_over_a_year_the_table_stops_growing_and_no_two_ids_share_a_row():
     field, sizes = first_field(), []
     for day in range(365):
         before = dict(zip(field.keys.tolist(), field.rows(field.keys).tolist(), strict=True))
-        field, _, new_rows = grow(field, [1, *np.repeat(100 * (day + 1) + np.arange(50), 2)])
+        field, _, new_rows, _ = grow(field, [1, *np.repeat(100 * (day + 1) + np.arange(50), 2)])
         after = dict(zip(field.keys.tolist(), field.rows(field.keys).tolist(), strict=True))
         assert all(after[key] == row for key, row in before.items() if key in after)
         assert len(set(after.values()) - {0}) == len(after)

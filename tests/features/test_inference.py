@@ -134,6 +134,13 @@ def test_a_column_that_gives_the_label_away_is_found_and_a_good_feature_is_not()
     assert [name for name, verdict in inferred.items() if verdict.gives_label_away] == list(leaks)
 
 
+def test_an_ad_format_that_is_hardly_ever_clicked_gives_nothing_away():
+    random = np.random.default_rng(0)
+    formats = random.choice(3, 100_000, p=[0.4, 0.3, 0.3])
+    labels = random.random(100_000) < np.array([0.0004, 0.01, 0.08])[formats]
+    assert not fit({"format": formats}, labels=labels)[1]["format"].gives_label_away
+
+
 def test_durations_and_counts_are_numbers_even_where_clicks_do_not_follow_them():
     random = np.random.default_rng(0)
     skewed, even = random.lognormal(6, 1.5, ROWS).astype(int), random.integers(0, 3000, ROWS)

@@ -40,6 +40,17 @@ def test_each_day_is_scored_by_what_was_live_before_it_and_a_rerun_goes_on(tmp_p
         run(tmp_path, *given, "seed=1")
 
 
+def test_it_goes_on_after_a_rejected_first_version_and_past_a_day_that_cannot_be_scored(tmp_path, capsys):
+    write_day(tmp_path / "log", 1, shuffled_labels(day_rows(1)))
+    for day in (2, 3):
+        write_day(tmp_path / "log", day)
+    write_day(tmp_path / "log", 4, day_rows(4).drop_columns("price"))
+    days = run(tmp_path, f"data.train={tmp_path}/log", "data.label=click", "data.date=dt", "days=3", "window=1")
+    assert [(bool(day["version"]), bool(day["metrics"])) for day in days] == [(0, 0), (1, 1), (1, 0)]
+    assert "no column 'price'" in days[2]["unscored"]
+    assert "2026-03-02 is not scored. No version is live." in capsys.readouterr().out
+
+
 def test_the_built_in_log_has_days_to_replay(tmp_path):
     with pytest.raises(UserError, match="days=10 needs 11 days"):
         run(tmp_path, "data.synthetic.rows=20000", "days=10")

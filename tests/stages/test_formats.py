@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import load_model
+from pipeline.serving.manifest import ModelManifest
 from pipeline.stages.compare import Comparison
 from pipeline.stages.retrain import retrain
+from pipeline.storage import locate
 from tests.daily_log import changed, date, day_rows, write_day
 from tests.support import metrics_of, run_predict, run_stage, settings, snapshot
 
@@ -41,9 +43,9 @@ def every_kind(day):
     return changed(rows, age=rows["price"], history=rows["tags"], seen=seen)
 
 
-@pytest.mark.parametrize("stored", ["1/model", "2/registry", "2/every_tower.tar.gz"])
+@pytest.mark.parametrize("stored", ["1/model", "2/registry", "2/every_tower.tar.gz", "4/past_rates.tar.gz"])
 def test_a_model_scores_as_it_did_when_written(stored, tmp_path):
-    """The archive holds all towers, with random weights, on a sequence, a cross and an intersection."""
+    """Format 2's archive holds all towers, with random weights, on a sequence, a cross and an intersection."""
     path = FORMATS / stored
     if path.is_file():
         with tarfile.open(path) as archive:
@@ -110,6 +112,16 @@ def test_a_run_with_lists_scores_from_its_checkpoints_and_trains_again_from_its_
         for job in ("train", "combine", "evaluate"):
             run_stage(job, folder, *RUN)
         assert_as_stored(folder, stored, tolerance)
+
+
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_an_earlier_afn_stays_unclipped_also_when_its_run_is_exported_again(version, tmp_path):
+    with tarfile.open(FORMATS / version / "run.tar.gz") as archive:
+        archive.extractall(tmp_path)
+    assert ModelManifest.of(locate(f"{tmp_path}/run/model")).towers["afn"]["log_bound"] is None
+    shutil.rmtree(tmp_path / "run" / "model")
+    run = run_stage("evaluate", tmp_path / "run", *RUN)
+    assert ModelManifest.of(run.model).towers["afn"]["log_bound"] is None
 
 
 def test_a_stored_comparison_is_recognised_and_tabulated_again(tmp_path, capsys):

@@ -145,6 +145,28 @@ def test_files_that_come_late_to_the_live_models_day_are_read_and_no_others_of_i
     assert sum(split["rows"] for split in live(folder).splits.values()) == 4500
 
 
+def test_the_live_models_day_is_not_learned_again_when_its_files_are_rewritten(folder):
+    write_day(folder / "log", 6)
+    write_day(folder / "log", 7)
+    assert day_number(date(6)) not in assignment(folder, 7).days
+
+
+def test_groups_that_last_all_day_are_held_out_whole_and_not_by_time(folder, tmp_path):
+    clock = 1_772_841_600 + 20 * np.arange(4000)
+    write_day(folder / "log", 7, changed(day_rows(7), ts=clock, user=np.random.default_rng(0).integers(0, 2000, 4000)))
+    run_day(folder, 7, "data.group=user", f"run.dir={tmp_path}/run")
+    assert Run(locate(f"{tmp_path}/run"), False).prepared.finished().split_by == "group, in 'user'"
+
+
+@pytest.mark.parametrize(("column", "value"), [("site", 99), ("price", 7.0)])
+def test_a_warm_start_stops_at_a_column_that_comes_to_give_the_label_away(folder, column, value):
+    rows = day_rows(7)
+    is_marked = rows["click"].to_numpy() & (np.arange(4000) % 3 > 0)
+    write_day(folder / "log", 7, changed(rows, **{column: np.where(is_marked, value, rows[column])}))
+    with pytest.raises(UserError, match=f"given away by '{column}'"):
+        run_day(folder, 7)
+
+
 def test_a_new_start_on_a_promoted_day_is_compared_with_the_version_before_it(replay, folder):
     assert assignment(folder, 6, "from_scratch=true").rival == replay.days[5].live
 

@@ -40,12 +40,13 @@ def straddlers(run, units):
         ("seen", STAMPS),
         ("seen", STAMPS.astype(str)),
         ("created_at", SECONDS),
+        ("session_start_time", SECONDS),
         ("eventTime", 1000.0 * SECONDS),
         ("ts", (10**6 * SECONDS).astype(str)),
     ],
 )
 def test_a_time_is_found_in_any_type_beside_a_coarser_one(tmp_path, name, cells, capsys):
-    run = prepare(tmp_path, LOG | {"day": (SECONDS // 400_000 * 400_000).astype("datetime64[s]"), name: cells})
+    run = prepare(tmp_path, LOG | {"day": STAMPS.astype("datetime64[D]"), name: cells})
     train, valid, test = (SECONDS[rows.row] for rows in prepared_rows(run).values())
     assert train.max() < valid.min() < valid.max() < test.min()
     assert f"Split by time, in {name!r}." in capsys.readouterr().out
@@ -55,14 +56,25 @@ def test_a_time_is_found_in_any_type_beside_a_coarser_one(tmp_path, name, cells,
     ("extra", "overrides"),
     [
         ({"signup_date": STAMPS}, []),
-        ({"account": SECONDS}, []),
+        ({"lastLogin": STAMPS}, []),
+        ({"account": SECONDS, "candidate": SECONDS}, []),
         ({"seen": pa.array(STAMPS, mask=LOG["site"] == 0)}, []),
         ({"seen": STAMPS}, ["data.split=random"]),
     ],
-    ids=["a user's date", "an id", "with gaps", "on request"],
+    ids=["a user's date", "in camel case", "an id", "with gaps", "on request"],
 )
 def test_what_may_not_be_the_rows_time_does_not_split_them(tmp_path, extra, overrides):
     assert prepare(tmp_path, LOG | extra, *overrides).prepared.finished().split_by == "row, at random"
+
+
+def test_a_finer_time_of_other_days_does_not_split_the_rows_and_a_declared_one_does(tmp_path):
+    days = STAMPS.astype("datetime64[D]")
+    run = prepare(
+        tmp_path, LOG | {"date": days, "checkin_date": days + RANDOM.integers(0, 200, ROWS).astype("timedelta64[D]")}
+    )
+    assert run.prepared.finished().split_by == "time, in 'date'"
+    run = prepare(tmp_path, LOG | {"logged": SECONDS}, "data.timestamps=[logged]", "data.time_format=s")
+    assert run.prepared.finished().split_by == "time, in 'logged'"
 
 
 def test_a_split_that_is_asked_for_and_cannot_be_made_is_refused(tmp_path):
