@@ -1,4 +1,4 @@
-"""Scores each log's last days with `afnplus backtest`, warm and from scratch, and with the peers."""
+"""Scores each log's last days with `afnplus backtest`, warm and from scratch, with `afnplus fit`, and with the peers."""
 
 import argparse
 import json
@@ -9,13 +9,17 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from scipy.special import logit
 
 from benchmarks.common import describe_machine, run_job
 from benchmarks.next_day.logs import LABEL, LOGS, Log
 from benchmarks.next_day.peers import PEERS
+from pipeline import load_model
 from pipeline.evaluation.metrics import Metrics
 
-SIDES = ("warm", "scratch", "peers")
+SIDES = ("warm", "scratch", "fit", "peers")
 # Warm starts begin so many days before the first that is reported, so that what they lose can add up.
 LEAD_DAYS = 2
 HEADER = "| Log | Model | AUC | Logloss | Calibration | Its DNN's AUC | Reported AUC | Training rows |"
@@ -25,21 +29,46 @@ def date_of(day: int) -> date:
     return date(2026, 1, 1) + timedelta(day)
 
 
-def ours(log: Log, days: range, is_warm: bool, overrides: Sequence[str]) -> list[dict]:
+def written(log: Log, last_day: int, folder: str) -> list[str]:
+    """The settings that read its days up to that one."""
+    for day, rows in log.rows[log.days <= last_day].groupby(log.days):
+        (partition := Path(folder, "log", f"dt={date_of(day)}")).mkdir(parents=True)
+        rows.to_parquet(partition / "part-0.parquet", index=False)
+    return [f"data.train={folder}/log", f"data.label={LABEL}", "data.date=dt", f"run.dir={folder}/run"]
+
+
+def fitted(log: Log, day: int, overrides: Sequence[str]) -> dict:
+    """On all earlier days, in the form of a backtest's day."""
     with TemporaryDirectory() as folder:
-        for day, rows in log.rows.groupby(log.days):
-            (partition := Path(folder, "log", f"dt={date_of(day)}")).mkdir(parents=True)
-            rows.to_parquet(partition / "part-0.parquet", index=False)
+        own = (override for override in log.overrides if override.startswith("data."))
+        run_job("fit", *written(log, day - 1, folder), *own, *overrides)
+        model, reported = load_model(f"{folder}/run/model"), json.loads(Path(folder, "run", "metrics.json").read_text())
+    logits = model.tower_logits(pa.Table.from_pandas(log.rows[log.days == day]))
+    logits["ensemble"] = model.combiner.logits(logits)
+    return {
+        "metrics": {name: measured(values, log, day) for name, values in logits.items()},
+        "reported_auc": reported["ensemble"]["test"]["auc"],
+        "training_rows": int((log.days < day).sum()),
+    }
+
+
+def replayed(log: Log, days: range, is_warm: bool, overrides: Sequence[str]) -> list[dict]:
+    with TemporaryDirectory() as folder:
         run_job(
             "backtest",
-            *(f"data.train={folder}/log", f"data.label={LABEL}", "data.date=dt", f"run.dir={folder}/run"),
+            *written(log, days[-1], folder),
             *(f"date={date_of(days[-1])}", f"days={min(len(days) + LEAD_DAYS * is_warm, days[-1])}"),
             *(f"from_scratch={not is_warm}", *log.overrides, *overrides),
         )
-        replayed = json.loads(Path(folder, "run", "backtest.json").read_text())["days"]
-    for day in replayed:
-        print(f"{day['date']}  {day['reported_auc']:.4f}", *_figures(day["metrics"]), day["problem"] or "", flush=True)
-    return replayed[-len(days) :]
+        return json.loads(Path(folder, "run", "backtest.json").read_text())["days"][-len(days) :]
+
+
+def ours(side: str, log: Log, days: range, overrides: Sequence[str]) -> list[dict]:
+    is_fit = side == "fit"
+    scored = [fitted(log, day, overrides) for day in days] if is_fit else replayed(log, days, side == "warm", overrides)
+    for day, one in zip(days, scored, strict=True):
+        print(side, day, f"{one['reported_auc']:.4f}", *_figures(one["metrics"]), one.get("problem") or "", flush=True)
+    return scored
 
 
 def _figures(metrics: dict[str, dict]) -> Iterator[str]:
@@ -51,9 +80,12 @@ def _figures(metrics: dict[str, dict]) -> Iterator[str]:
 def peer(name: str, log_name: str, log: Log, day: int, cache: Path) -> dict[str, float]:
     if not (path := cache / f"{log_name}-{day}-{name}.npy").exists():
         np.save(path, PEERS[name](log, day, 1))
-    probabilities, metrics = np.load(path), Metrics()
-    labels = log.rows[LABEL][log.days == day].to_numpy()
-    metrics.add(np.log(probabilities / (1 - probabilities)), labels, np.ones(len(labels)))
+    return measured(logit(np.load(path)), log, day)
+
+
+def measured(logits: NDArray, log: Log, day: int) -> dict[str, float]:
+    metrics = Metrics()
+    metrics.add(logits, log.rows[LABEL][log.days == day].to_numpy(), np.ones(len(logits)))
     return metrics.result()
 
 
@@ -79,14 +111,14 @@ def main() -> None:
         log = LOGS[name](arguments.root)
         days = log.reported_days
         days = range(days.start - arguments.earlier, days.start) if arguments.earlier else days
-        for side in (side for side in SIDES[:2] if side in arguments.sides):
-            replayed = ours(log, days, side == "warm", arguments.overrides)
+        for side in (side for side in SIDES[:-1] if side in arguments.sides):
+            scored = ours(side, log, days, arguments.overrides)
             others = (
-                f"{mean(day['metrics']['dnn']['auc'] for day in replayed):.4f}",
-                f"{mean(day['reported_auc'] for day in replayed):.4f}",
-                f"{sum(day['training_rows'] for day in replayed):,}",
+                f"{mean(day['metrics']['dnn']['auc'] for day in scored):.4f}",
+                f"{mean(day['reported_auc'] for day in scored):.4f}",
+                f"{sum(day['training_rows'] for day in scored):,}",
             )
-            lines.append(line(name, f"afnplus, {side}", [day["metrics"]["ensemble"] for day in replayed], *others))
+            lines.append(line(name, f"afnplus, {side}", [day["metrics"]["ensemble"] for day in scored], *others))
         for model in PEERS if "peers" in arguments.sides else ():
             arguments.cache.mkdir(parents=True, exist_ok=True)
             lines.append(line(name, model, [peer(model, name, log, day, arguments.cache) for day in days], "", "", ""))
