@@ -1,4 +1,4 @@
-"""Scores each log's last days with `afnplus backtest`, warm and from scratch, with `afnplus fit`, and with the peers."""
+"""Scores each log's last days with `afnplus backtest`, warm and from scratch, with `fit`, and with the peers."""
 
 import argparse
 import json
@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.special import logit
 
 from benchmarks.common import describe_machine, run_job
 from benchmarks.next_day.logs import LABEL, LOGS, Log
@@ -80,7 +79,8 @@ def _figures(metrics: dict[str, dict]) -> Iterator[str]:
 def peer(name: str, log_name: str, log: Log, day: int, cache: Path) -> dict[str, float]:
     if not (path := cache / f"{log_name}-{day}-{name}.npy").exists():
         np.save(path, PEERS[name](log, day, 1))
-    return measured(logit(np.load(path)), log, day)
+    probabilities = np.load(path)
+    return measured(np.log(probabilities / (1 - probabilities)), log, day)
 
 
 def measured(logits: NDArray, log: Log, day: int) -> dict[str, float]:
