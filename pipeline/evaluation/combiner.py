@@ -33,8 +33,8 @@ def fit_combiner(towers: Sequence[str], blocks: LogitBlocks) -> Combiner:
     return _fit(towers, blocks, np.full(len(towers) + 1, PRIOR_STRENGTH))
 
 
-def fit_cautious_combiner(towers: Sequence[str], blocks: LogitBlocks) -> Combiner:
-    """It keeps the towers' own number of clicks.
+def fit_cautious_combiner(towers: Sequence[str], blocks: LogitBlocks, click_rate: float | None = None) -> Combiner:
+    """It predicts `click_rate` on average, or else keeps the towers' own number of clicks.
 
     A bias for what they miss on these rows would count twice once they have learned the rows, or would be noise.
     """
@@ -42,7 +42,8 @@ def fit_cautious_combiner(towers: Sequence[str], blocks: LogitBlocks) -> Combine
 
     def blended() -> Iterator[tuple[Mapping[str, NDArray], NDArray, NDArray]]:
         for logits, _, rows in blocks():
-            yield {"blend": weights.logits(logits)}, np.mean([sigmoid(logits[name]) for name in towers], axis=0), rows
+            own = np.mean([sigmoid(logits[name]) for name in towers], axis=0)
+            yield {"blend": weights.logits(logits)}, own if click_rate is None else np.full_like(own, click_rate), rows
 
     return replace(weights, bias=weights.bias + _fit(["blend"], blended, np.array([1e12, 1e-6])).bias)
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.errors import UserError
 from pipeline.evaluation.combiner import Combiner, fit_cautious_combiner, fit_combiner
+from pipeline.evaluation.metrics import sigmoid
 from pipeline.run.folder import Combined, Run
 
 # More than these are read again for each of the fit's passes.
@@ -30,8 +32,14 @@ def blend(run: Run, towers: Mapping[str, UPath]) -> Combiner:
 
     prepared = run.prepared.finished()
     is_large = len(towers) * prepared.rows("valid") > LOGITS_IN_MEMORY
-    fit = fit_combiner if prepared.can_validate and not prepared.catches_up else fit_cautious_combiner
-    return fit(list(towers), blocks if is_large else list(blocks()).copy)
+    rows = blocks if is_large else list(blocks()).copy
+    if prepared.can_validate and not prepared.catches_up:
+        return fit_combiner(list(towers), rows)
+    # Towers that have had few clicks to learn from predict too many, and the training rows tell the rate better.
+    is_blind = not (prepared.can_validate or prepared.warm_start)
+    return fit_cautious_combiner(
+        list(towers), rows, sigmoid(np.array(prepared.logit_offset)).item() if is_blind else None
+    )
 
 
 def combine(run: Run, towers: dict[str, str], fingerprint: str) -> None:

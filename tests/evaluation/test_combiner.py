@@ -47,3 +47,5 @@ def test_a_cautious_blend_keeps_the_towers_number_of_clicks_and_is_not_turned_by
     combiner = fit_cautious_combiner("ab", lambda: [(logits, labels, np.ones(5000))])
     assert list(combiner.weights.values()) == pytest.approx([0.5, 0.5], abs=0.15)
     assert sigmoid(combiner.logits(logits)).sum() == pytest.approx(sum(map(sigmoid, logits.values())).sum() / 2)
+    at_rate = fit_cautious_combiner("ab", lambda: [(logits, labels, np.ones(5000))], 0.004)
+    assert sigmoid(at_rate.logits(logits)).mean() == pytest.approx(0.004)
