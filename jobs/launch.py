@@ -3,12 +3,13 @@
 import atexit
 import gc
 import os
-import re
+import signal
 import sys
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -16,14 +17,14 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from pipeline.errors import UserError, did_you_mean, without_credentials
+from pipeline.errors import UserError, did_you_mean, storage_failure, without_credentials
+from pipeline.run.signals import TERMINATED, stop_on_sigterm
 from pipeline.settings.fit import FitSettings
 from pipeline.settings.section import Section, validate
 
 if TYPE_CHECKING:
     from pipeline.stages.fit import Fit
 
-INTERRUPTED = 130
 YOUNG_OBJECTS = 100_000
 
 
@@ -39,6 +40,7 @@ def launch[SettingsT: Section](job: str, kind: type[SettingsT], action: Callable
     atexit.register(gc.freeze)
     # Hydra then raises its errors, where it would print them and exit.
     os.environ["HYDRA_FULL_ERROR"] = "1"
+    stop_on_sigterm()
     with _plain_failures():
         sys.argv[1:] = [override for argument in sys.argv[1:] for override in _expanded(argument)]
         run()
@@ -60,27 +62,23 @@ def _plain_failures() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        print("\nafnplus: Interrupted. The same command resumes.", file=sys.stderr, flush=True)
-        sys.stdout.flush()
-        # Ray has been shut down; threads that still wait on it would stall a normal exit.
-        os._exit(INTERRUPTED)
+        word, code = (
+            ("Terminated", 128 + signal.SIGTERM) if TERMINATED.is_set() else ("Interrupted", 128 + signal.SIGINT)
+        )
+        _exit(f"\nafnplus: {word}. The same command resumes.", code)
     except Exception as error:
-        message = _explain(error)
-        if message is None:
-            if cause := _storage_failure(str(error)):
-                error.add_note(f"afnplus: Storage failed: {cause}. Once it is back, the same command resumes.")
-            raise
-        print(f"afnplus: {without_credentials(message)}", file=sys.stderr)
+        cause = error if isinstance(error, UserError) else storage_failure(error) or error
+        if message := _explain(cause):
+            _exit(f"afnplus: {without_credentials(message)}", getattr(cause, "EXIT_CODE", UserError.EXIT_CODE))
+        _exit(traceback.format_exc().rstrip(), 1)
+
+
+def _exit(message: str, code: int) -> NoReturn:
+    """At once. Ray has been shut down, and threads that still wait on it would stall or crash a normal exit."""
+    with suppress(OSError):
         sys.stdout.flush()
-        os._exit(getattr(error, "EXIT_CODE", UserError.EXIT_CODE))
-
-
-def _storage_failure(text: str) -> str | None:
-    """Ray and torch wrap these in many ways, and pass on their text."""
-    if found := re.search("No space left on device|Disk quota exceeded|Could not connect to the endpoint.*", text):
-        return found[0]
-    # torch.save then fails to close its archive, and only that error leaves the worker.
-    return "a checkpoint was cut short, as on a full disk" if "unexpected pos" in text else None
+    print(message, file=sys.stderr, flush=True)
+    os._exit(code)
 
 
 def launch_stage(job: str, action: Callable[[Fit], None], kind: type[FitSettings] = FitSettings) -> None:
@@ -90,7 +88,7 @@ def launch_stage(job: str, action: Callable[[Fit], None], kind: type[FitSettings
         from pipeline.stages.fit import Fit
 
         with closing(Fit(job, settings)) as fit:
-            action(fit)
+            fit.repairing(lambda: action(fit))
 
     launch(job, kind, run)
 

@@ -16,6 +16,8 @@ COPY jobs /src/jobs
 COPY pipeline /src/pipeline
 RUN AFNPLUS_DEVICE=$DEVICE pip install --no-cache-dir '/src[cluster]' && rm -r /src
 
+# GKE mounts the node's driver here, and tells the loader nothing.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility RAY_USAGE_STATS_ENABLED=0 PYTHONUNBUFFERED=1
 USER 1000
 WORKDIR /home/afnplus

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import cast
 
+FULL_DISK = "No space left on device|Disk quota exceeded"
+
 
 class UserError(Exception):
     """A mistake in settings or input. Its message is shown alone, without a traceback."""
@@ -19,12 +21,55 @@ class Rejected(UserError):
     EXIT_CODE = 3
 
 
+class Unavailable(UserError):
+    """Storage or machines are lacking. Once they are back, the same command resumes."""
+
+    EXIT_CODE = 1
+
+
+class Damaged(UserError):
+    """A stored file is not as it was written."""
+
+    def __init__(
+        self,
+        path: object,
+        problem: str = "is damaged",
+        remedy: str = "Restore it from a copy, or delete it and run the job that wrote it again.",
+    ) -> None:
+        super().__init__(str(path), problem, remedy)
+        self.path, self.problem = str(path), problem
+
+    def __str__(self) -> str:
+        return "{} {}. {}".format(*self.args)
+
+
 class CellError(UserError):
     """A bad cell. Whoever knows where its column came from adds the file."""
 
     def __init__(self, message: str, row: int = 0) -> None:
         super().__init__(message)
         self.row = row
+
+
+@contextmanager
+def remedied_by(remedy: str) -> Iterator[None]:
+    """For damage that is found inside."""
+    try:
+        yield
+    except Damaged as error:
+        raise Damaged(error.path, error.problem, remedy) from error
+
+
+def storage_failure(error: BaseException) -> Unavailable | None:
+    """Ray, Arrow and the storage clients wrap these in many ways, and pass on their text."""
+    found = re.search(
+        f"{FULL_DISK}|(Could not connect to|Connection was closed|Read timeout on).* endpoint.*", str(error)
+    )
+    return (
+        Unavailable(f"Storage failed: {found[0].rstrip('.')}. Once it is back, the same command resumes.")
+        if found
+        else None
+    )
 
 
 def without_credentials(text: str) -> str:
@@ -49,12 +94,12 @@ def unwrapping_user_errors() -> Iterator[None]:
         yield
     except Exception as error:
         if mistake := _user_error_in(error):
-            raise UserError(*mistake.args) from error
+            raise (UserError if type(mistake) is CellError else type(mistake))(*mistake.args) from error
         raise
 
 
 def _user_error_in(error: BaseException | None) -> UserError | None:
-    if error is None or type(error) in (UserError, CellError):
+    if error is None or type(error) in (UserError, CellError, Damaged, Unavailable):
         return cast(UserError | None, error)
     inner = getattr(error, "cause", None), getattr(error, "controller_failure", None), error.__cause__
     return next(filter(None, map(_user_error_in, inner)), None)

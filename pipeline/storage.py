@@ -5,17 +5,21 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import xxhash
 from upath import UPath
 
-from pipeline.errors import UserError
+from pipeline.errors import Damaged, UserError
 
 S3 = ("s3", "s3a")
+# They have no folders, an object appears whole, and one can be created only if it is not there.
+OBJECT_STORES = (*S3, "gs", "gcs", "abfs", "abfss", "az")
+# Each raises if this process may no longer write, as when another job has taken its folder over.
+FENCES: list[Callable[[], None]] = []
+COPY_BYTES = 2**24
 
 
 def locate(location: str) -> UPath:
@@ -27,6 +31,10 @@ def locate(location: str) -> UPath:
         raise UserError(f"Cannot open {location}: {error}") from error
     if path.protocol in S3:
         return _on_s3(location)
+    # Other processes write to the same folders.
+    if path.protocol in OBJECT_STORES:
+        return UPath(location, use_listings_cache=False)
+    path.fs.invalidate_cache()
     return path if path.protocol else path.expanduser().absolute()
 
 
@@ -34,7 +42,7 @@ def _on_s3(location: str) -> UPath:
     """Makes a first request, so that missing or wrong credentials are reported with the location."""
     from botocore.exceptions import BotoCoreError
 
-    # Other processes write to the same folders. And s3fs's own blocks, of 50 MB, are read ahead whole.
+    # s3fs's own blocks, of 50 MB, are read ahead whole.
     path = UPath(location, use_listings_cache=False, default_block_size=2**24)
     try:
         path.exists()
@@ -46,9 +54,24 @@ def _on_s3(location: str) -> UPath:
 
 
 def make_folder(path: UPath) -> None:
-    # S3 has no folders, and s3fs would make a bucket of a mistyped name.
-    if path.protocol not in S3:
+    """Comes before every write."""
+    _pass_fences()
+    # A client would look for the bucket, which credentials for one prefix may not, or make one of a mistyped name.
+    if path.protocol not in OBJECT_STORES:
         path.mkdir(parents=True, exist_ok=True)
+
+
+def _pass_fences() -> None:
+    for fence in FENCES:
+        fence()
+
+
+def checksum(path: UPath) -> str:
+    digest = xxhash.xxh3_64()
+    with open_ranges(path) as stream:
+        while content := stream.read(COPY_BYTES):
+            digest.update(content)
+    return digest.hexdigest()
 
 
 def fingerprint(*parts: Any) -> str:
@@ -62,14 +85,17 @@ def open_ranges(path: UPath) -> IO[bytes]:
 
 def read_json(path: UPath) -> Any:
     # In one request: on object storage, an open file fails if it is replaced before it is read.
-    return json.loads(path.fs.cat_file(path.path))
+    content = path.fs.cat_file(path.path)
+    try:
+        return json.loads(content)
+    except ValueError as error:
+        raise Damaged(path) from error
 
 
 def write_json(path: UPath, value: Any) -> None:
     """Readers see the old content or the new, never a part."""
     make_folder(path.parent)
-    if path.protocol in S3:
-        # An object appears whole, in one request.
+    if path.protocol in OBJECT_STORES:
         return path.fs.pipe_file(path.path, _json(value))
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(_json(value))
@@ -101,12 +127,18 @@ def _json(value: Any) -> bytes:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode()
 
 
+def creates_atomically(path: UPath) -> bool:
+    """Whether `create_json` can hold there. Elsewhere fsspec looks first, and then writes."""
+    return is_local(path) or path.protocol in (*OBJECT_STORES, "memory")
+
+
 def is_local(path: UPath) -> bool:
     return path.protocol in ("", "file", "local")
 
 
 def names_in(folder: UPath) -> list[str]:
     """In order, without hidden ones; none if there is no such folder."""
+    folder.fs.invalidate_cache(folder.path)
     try:
         # A folder made in S3's console lists itself, under an empty name.
         names = (name[len(folder.path) :].strip("/") for name in folder.fs.ls(folder.path, detail=False))
@@ -128,19 +160,7 @@ def copy_into(source: UPath, target: UPath) -> None:
     """Also from one file system to another."""
     for name, copied in _counterparts(source, target):
         with source.fs.open(name, "rb") as reader, copied.open("wb") as writer:
-            shutil.copyfileobj(reader, writer, 2**24)
-
-
-def read_parquet(path: UPath, columns: list[str] | None = None) -> pa.Table:
-    """Those of `columns` that the file has, or all."""
-    with open_ranges(path) as stream:
-        return pq.ParquetFile(stream).read(columns, use_threads=False)
-
-
-def write_parquet(path: UPath, table: pa.Table, **options: Any) -> None:
-    make_folder(path.parent)
-    with path.open("wb") as stream:
-        pq.write_table(table, stream, use_dictionary=False, **options)
+            shutil.copyfileobj(reader, writer, COPY_BYTES)
 
 
 def move_into(source: UPath, target: UPath) -> None:
@@ -160,6 +180,7 @@ def _counterparts(source: UPath, target: UPath) -> Iterator[tuple[str, UPath]]:
 
 
 def remove(path: UPath) -> None:
+    _pass_fences()
     if not path.exists():
         return
     try:
@@ -177,5 +198,5 @@ def scratch_folder(path: UPath) -> Iterator[UPath]:
         yield path
     finally:
         # After an error, tasks may still be writing there; the next run removes what they leave.
-        with suppress(OSError):
+        with suppress(Exception):
             remove(path)

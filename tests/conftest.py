@@ -66,7 +66,12 @@ def kuberay_crds():
 
 
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
-    """The environment variables that reach an S3 server with one bucket."""
+def s3_server(tmp_path_factory):
     with S3Server(program("weed"), tmp_path_factory.mktemp("s3")) as server:
-        yield server.environment()
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3(s3_server):
+    """The environment variables that reach an S3 server with one bucket."""
+    return s3_server.environment()

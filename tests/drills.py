@@ -2,7 +2,7 @@
 
     python -m tests.drills [--seed 0] [--kills 20]
 
-It takes a quarter of an hour. The full disk is a tmpfs, which takes root to mount; S3 takes `weed` on the PATH.
+It takes half an hour. The full disk is a tmpfs, which takes root to mount; S3 takes `weed` on the PATH.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 import psutil
@@ -26,6 +26,16 @@ from tests.s3_server import BUCKET, S3Server
 from tests.servers import await_true
 
 PROBE = day_rows(3, 500)
+KINDS = ["kills", "preemption", "disk", "s3"]
+# How each shows in the registry.
+MOMENTS = {
+    "as Ray starts": lambda registry: any(registry.glob("work/*/logs/ray.log")),
+    "in prepare": lambda registry: any(registry.glob("work/*/.prepare.partial/*")),
+    "in training": lambda registry: any(
+        '"running": {' in path.read_text() for path in registry.glob("work/*/towers/afn/progress.json")
+    ),
+    "in the export": lambda registry: any(registry.glob("work/*/metrics.json")),
+}
 
 
 class Drill:
@@ -44,7 +54,7 @@ class Drill:
         copy_into(locate(str(self.first)), locate(str(registry)))
         return registry
 
-    def start(self, registry, day=2):
+    def start(self, registry, *overrides, day=2):
         command = [
             AFNPLUS,
             "retrain",
@@ -54,7 +64,7 @@ class Drill:
             "train.epochs=2",
             "towers=[afn]",
         ]
-        command += [f"date={date(day)}", f"registry={registry}", "run.checkpoint_seconds=0"]
+        command += [f"date={date(day)}", f"registry={registry}", "run.checkpoint_seconds=0", *overrides]
         with (self.folder / "output").open("w") as output:
             return psutil.Popen(command, env=environment(), stdout=output, stderr=output)
 
@@ -88,14 +98,29 @@ class Drill:
         self.check(f"SIGKILL to the {'cluster' if is_whole_cluster else 'driver'} {moment}", registry)
         return others
 
+    def preempt(self, moment, is_due):
+        registry = self.copy(self.folder / f"preempted {moment}")
+        # Small batches, so that an epoch lasts, and no checkpoint falls due by itself.
+        job = self.start(registry, "run.checkpoint_seconds=600", *["train.batch_size=8"] * (moment == "in training"))
+        await_true(lambda: is_due(registry), pause=0.02)
+        job.terminate()
+        code, said = job.wait(), (self.folder / "output").read_text()
+        assert (code, said.splitlines()[-1]) == (143, "afnplus: Terminated. The same command resumes."), (code, said)
+        if moment == "in training":
+            assert "afn has saved a checkpoint." in said, said
+            assert any(registry.glob("work/*/towers/afn/checkpoints/state-1-step-*"))
+        self.check(f"SIGTERM {moment}", registry)
+
     def fill_disk(self, times):
         (disk := self.folder / f"disk-{times}").mkdir()
         subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={int(times * self.size)}", "tmpfs", disk], check=True)
         try:
             code = self.start(registry := self.copy(disk / "models")).wait()
             said = (self.folder / "output").read_text()
-            assert code != 0
-            assert "Storage failed" in said, said
+            assert code == 1
+            assert said.splitlines()[-1].startswith("afnplus: Storage failed"), said
+            assert "Traceback" not in said, said
+            assert "goes on from its checkpoint" not in said, said
             subprocess.run(["mount", "-o", "remount,size=1g", disk], check=True)
             self.check(f"A full disk (exit code {code}, {said.splitlines()[-1][:150]!r})", registry)
         finally:
@@ -110,7 +135,8 @@ class Drill:
             server.kill()
             started, code = time.monotonic(), job.wait()
             said, seconds = (self.folder / "output").read_text().splitlines()[-1][:150], time.monotonic() - started
-            assert code != 0
+            assert code == 1
+            assert said.startswith("afnplus: Storage failed"), said
             server.start()
             self.check(f"S3 going away (exit code {code} after {seconds:.0f} s, {said!r})", registry)
 
@@ -119,7 +145,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--only", choices=["kills", "disk", "s3"], nargs="+", default=["kills", "disk", "s3"])
+    parser.add_argument("--only", choices=KINDS, nargs="+", default=KINDS)
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
         drill, random = Drill(Path(folder)), np.random.default_rng(arguments.seed)
@@ -127,6 +153,9 @@ def main():
         orphans = [process for number in kills for process in drill.kill(number, random)]
         # Ray's agents outlive a killed driver until they give up on it.
         await_true(lambda: not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in orphans))
+        assert not any(Path(gettempdir()).glob("afnplus-*/.held")), "a killed job's temporary folder is left"
+        for moment, is_due in MOMENTS.items() if "preemption" in arguments.only else ():
+            drill.preempt(moment, is_due)
         for times in (1.5, 4) * ("disk" in arguments.only):
             drill.fill_disk(times)
         if "s3" in arguments.only:

@@ -25,10 +25,10 @@ def await_true(condition, seconds=120, pause=0.2):
     return result
 
 
-def await_port(port, process):
+def await_port(port, process, address="127.0.0.1"):
     def is_open():
         assert process.poll() is None, f"{process.args[0]} stopped"
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+            return probe.connect_ex((address, port)) == 0
 
     await_true(is_open)

@@ -39,7 +39,7 @@ def settings(*overrides, job="fit"):
 
 def run_stage(job, folder, *overrides):
     with closing(Fit(job, settings(f"run.dir={folder}", *overrides))) as fit:
-        getattr(fit, job)()
+        fit.repairing(getattr(fit, job))
     return fit.run
 
 
@@ -74,3 +74,12 @@ def prepared_rows(run, splits=SPLITS):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def damage(path, content=b"\x01\x02\x03\x04"):
+    """Overwrites a little of its data, and keeps its size."""
+    whole = path.read_bytes()
+    start = {".parquet": len(whole) // 4, ".json": 0, ".bin": len(whole) // 2}.get(
+        path.suffix, len(whole) - len(content)
+    )
+    path.write_bytes(whole[:start] + content + whole[start + len(content) :])

@@ -1,5 +1,11 @@
-import pytest
+from importlib import import_module
 
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+from upath import UPath
+
+from pipeline.daily.registry import Registry
+from pipeline.errors import UserError
 from pipeline.storage import locate, remove
 
 
@@ -14,3 +20,33 @@ def test_removing_a_folder_that_goes_by_itself_succeeds_unless_files_are_left(tm
     (folder / "left").touch()
     with pytest.raises(FileNotFoundError):
         remove(folder)
+
+
+class Caching(MemoryFileSystem):
+    """Remembers listings, as the clients of most object stores do."""
+
+    protocol = "gs"
+    store, pseudo_dirs = {}, [""]
+
+    root_marker = ""
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return str(path).removeprefix("gs://")
+
+    def ls(self, path, detail=True, **options):
+        self.dircache[path] = listed = self.dircache.get(path) or super().ls(path, detail, **options)
+        return listed
+
+
+def test_what_another_process_writes_on_an_object_store_is_seen(monkeypatch):
+    monkeypatch.setitem(import_module("fsspec.registry")._registry, "gs", Caching)
+    folder, writer = locate("gs://bucket/live"), Caching(skip_instance_cache=True)
+    for count in (1, 2):
+        writer.pipe(f"bucket/live/{count}.json", b"{}")
+        assert len(folder.fs.ls("bucket/live", detail=False)) == count
+
+
+def test_a_registry_is_refused_where_two_jobs_could_both_create_a_file():
+    with pytest.raises(UserError, match="cannot create a file only if it is absent"):
+        Registry(UPath("ftp://127.0.0.1/models")).create()

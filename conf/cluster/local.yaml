@@ -1,7 +1,9 @@
 address: null
 workers: 1
+cpus: null
 gpus: false
 side_by_side: true
 sharding: auto
 restarts: 3
+wait_minutes: 15
 triton: false

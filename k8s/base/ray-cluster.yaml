@@ -3,8 +3,6 @@ kind: RayJob
 metadata:
   name: each
 spec:
-  # For one attempt.
-  activeDeadlineSeconds: 21600
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60
   submitterPodTemplate:
@@ -28,7 +26,7 @@ spec:
     rayVersion: 2.61.0
     authOptions: {mode: token}
     headGroupSpec:
-      # The head runs the driver, which exports whole tables, and no task.
+      # The head runs the driver, and no task.
       rayStartParams: {num-cpus: "0"}
       template:
         spec:

@@ -8,7 +8,7 @@ metadata:
 spec:
   suspend: true
   entrypoint: python -m jobs.fit @/etc/afnplus/cluster @/etc/afnplus/data @/etc/afnplus/fit
-  # The same run.dir makes a retry resume.
+  # The same run.dir makes a retry resume. It has no deadline, after which KubeRay would never retry.
   backoffLimit: 2
 ---
 # The template that the CronJob copies each day, adding the date. It stays suspended.
@@ -21,3 +21,5 @@ spec:
   entrypoint: python -m jobs.retrain @/etc/afnplus/cluster @/etc/afnplus/data @/etc/afnplus/retrain
   # The CronJob retries, since KubeRay would also retry a rejection.
   backoffLimit: 0
+  # For one attempt.
+  activeDeadlineSeconds: 21600

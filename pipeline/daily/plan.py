@@ -40,6 +40,8 @@ class RetrainPlan:
             reason = "from_scratch=true"
         elif live.lineage != lineage(settings):
             reason = "the settings of the features or towers have changed"
+        else:
+            reason = registry.lost_optimizers(live.name)
         bad_days = _bad_days(registry, live, day_name(day - settings.window + 1)) if live else {}
         bad_days.pop(day_name(day), None)
         return cls(settings, registry, day, live, reason, bad_days)

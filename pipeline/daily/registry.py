@@ -15,12 +15,13 @@ from upath import UPath
 from pipeline.daily.gate import Decision
 from pipeline.dataset.manifest import Days
 from pipeline.dataset.targets import SplitSummary
-from pipeline.errors import UserError, did_you_mean
+from pipeline.errors import Damaged, UserError, did_you_mean, remedied_by
 from pipeline.evaluation.metrics import Results
-from pipeline.formats.document import Document
-from pipeline.serving.manifest import ModelManifest
+from pipeline.formats.document import Document, StageManifest
+from pipeline.run.stage import MANIFEST
+from pipeline.serving.manifest import REMEDY, ModelManifest
 from pipeline.settings.fit import ENSEMBLE
-from pipeline.storage import locate, names_in, remove
+from pipeline.storage import creates_atomically, locate, names_in, remove
 
 MARKER, RECORD = "registry.json", "version.json"
 
@@ -103,11 +104,19 @@ class Registry:
         return cls(folder)
 
     def create(self) -> None:
+        self._require_atomic_creation()
         try:
             if not (self.folder / MARKER).is_file():
                 _Marker().write(self.folder / MARKER)
         except OSError as error:
             raise UserError(f"Cannot write to registry={self.folder}: {error}") from error
+
+    def _require_atomic_creation(self) -> None:
+        if not creates_atomically(self.folder):
+            raise UserError(
+                f"registry={self.folder} is on storage that cannot create a file only if it is absent, so two "
+                "jobs could overwrite each other. Keep it on a mounted file system, S3, Google Cloud Storage or Azure."
+            )
 
     def version(self, name: str) -> UPath:
         return self.folder / "versions" / name
@@ -116,7 +125,8 @@ class Registry:
         return self.folder / "work" / name
 
     def record(self, name: str) -> Record:
-        return Record.read(self.version(name) / RECORD)
+        with remedied_by("Restore it from a copy or, unless that version is live, delete its folder."):
+            return Record.read(self.version(name) / RECORD)
 
     def records(self, since: str = "") -> list[Record]:
         """Oldest first. A version exists once it has its record."""
@@ -134,6 +144,18 @@ class Registry:
     def has_model(self, name: str) -> bool:
         return (self.version(name) / "model" / "manifest.json").is_file()
 
+    def require_whole_model(self, name: str) -> None:
+        with remedied_by(REMEDY):
+            ModelManifest.of(model := self.version(name) / "model").require_whole(model)
+
+    def lost_optimizers(self, name: str) -> str | None:
+        """Names a file that a warm start needs and cannot have. Release 0.2 listed none."""
+        path = self.version(name) / "optimizers" / MANIFEST
+        try:
+            return StageManifest.read(path).lost_file(path.parent) if path.exists() else None
+        except Damaged as error:
+            return f"{error.path} {error.problem}"
+
     def find(self, start: str) -> str:
         """The version whose name begins so, as it does with its date."""
         names = [record.name for record in self.records()]
@@ -148,7 +170,8 @@ class Registry:
         if not (names := fnmatch.filter(names_in(self.folder / "live"), "[0-9]" * 8 + ".json")):
             return Pointer()
         path = self.folder / "live" / names[-1]
-        return Pointer.read(path).model_copy(update={"number": int(path.stem)})
+        with remedied_by("Delete it, and then promote the version that is to be live with `afnplus models`."):
+            return Pointer.read(path).model_copy(update={"number": int(path.stem)})
 
     def promote(self, name: str, seen: Pointer) -> None:
         """Only if the pointer is still as it was seen."""
@@ -161,6 +184,7 @@ class Registry:
         self._move(seen, "rollback", seen.stack[:-1])
 
     def _move(self, seen: Pointer, action: str, stack: list[str]) -> None:
+        self._require_atomic_creation()
         if not self.has_model(stack[-1]):
             raise UserError(f"The model of version {stack[-1]} has been deleted, by keep_versions.")
         model = self.version(stack[-1]) / "model"

@@ -20,7 +20,7 @@ from pipeline.dataset.preparation import Fields, StagedData, fit_fields, refuse_
 from pipeline.dataset.sources import Sources
 from pipeline.dataset.splitting import Splitter
 from pipeline.dataset.staging import StagedBlock, Tasks
-from pipeline.errors import UserError
+from pipeline.errors import Damaged, Unavailable, UserError
 from pipeline.features.encoder import Encoder
 from pipeline.features.inference import SET_ASIDE, InferredColumn
 from pipeline.features.past_rates import PastRate
@@ -43,6 +43,8 @@ class Window:
         self.model = plan.registry.version(plan.live.name) / "model" if plan.live else None
         scores = plan.rival and (plan.settings.checks.enabled or plan.settings.gate.enabled)
         self.rival = plan.registry.version(plan.rival.name) / "model" if plan.rival and scores else None
+        if plan.live:
+            plan.registry.require_whole_model(plan.live.name)
         self.encoder = Encoder.load(self.model / "encoders") if self.model else None
         self.bad = {day: _unread(reason) for day, reason in plan.listing.refused.items()} | plan.skipped
         self.totals: dict[int, DayTotals] = defaultdict(DayTotals)
@@ -66,7 +68,7 @@ class Window:
             try:
                 self._read(partition, files if partition == newest else self._files(partition), sources, first_index)
             except UserError as error:
-                if partition in (newest, None):
+                if partition in (newest, None) or isinstance(error, Damaged | Unavailable):
                     raise
                 self.bad[partition] = _unread(str(error))
             first_index += len(self.files[partition])

@@ -11,7 +11,7 @@ from upath import UPath
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import Shard
 from pipeline.errors import UserError
-from pipeline.storage import read_parquet, write_parquet
+from pipeline.formats.parquet import read_parquet, write_parquet
 
 
 def write_logits(tower: UPath, split: str, shard: str, rows: NDArray, logits: NDArray) -> None:

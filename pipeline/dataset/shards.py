@@ -9,7 +9,7 @@ from upath import UPath
 
 from pipeline.dataset.rows import Rows
 from pipeline.formats.migrations import migrated_shard
-from pipeline.storage import read_parquet, write_parquet
+from pipeline.formats.parquet import read_parquet, write_parquet
 
 Ranges = Sequence[tuple[int, int]]
 
@@ -91,8 +91,7 @@ def shard_name(rows: NDArray[np.int64]) -> str:
 
 def write_shard(folder: UPath, rows: Rows, row_group_size: int | None = None, compression: str | None = "lz4") -> Shard:
     shard = Shard(shard_name(rows.row), len(rows))
-    options = {"row_group_size": row_group_size, "compression": compression, "write_statistics": False}
-    write_parquet(folder / shard.name, rows.to_table(), **options)
+    write_parquet(folder / shard.name, rows.to_table(), row_group_size, compression=compression, write_statistics=False)
     return shard
 
 

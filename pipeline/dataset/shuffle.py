@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import Shard, write_shard
 from pipeline.dataset.splits import shuffled_order
-from pipeline.storage import open_ranges
+from pipeline.formats.parquet import read_parquet
 
 CHUNK_ROWS = 1024
 
@@ -48,9 +47,7 @@ def deal(spills: Sequence[Shard], shard_rows: int, seed: int) -> list[list[Chunk
 def gather(folder: UPath, chunks: Sequence[Chunk], seed: int) -> Rows:
     tables = []
     for name, group in groupby(sorted(chunks), key=lambda chunk: chunk.spill):
-        with open_ranges(folder / name) as stream:
-            wanted = [chunk.row_group for chunk in group]
-            tables.append(pq.ParquetFile(stream).read_row_groups(wanted, use_threads=False))
+        tables.append(read_parquet(folder / name, row_groups=[chunk.row_group for chunk in group]))
     rows = Rows.from_table(pa.concat_tables(tables))
     # A new order: in the spill's, a chunk's rows would stay neighbours.
     return rows[shuffled_order(rows.row, seed + 1)]

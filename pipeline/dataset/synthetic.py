@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.dataset.staging import Tasks
+from pipeline.formats.parquet import write_parquet
 from pipeline.settings.data import DataSettings
-from pipeline.storage import write_parquet
 
 LABEL, DATE, FIRST_DAY = "click", "dt", date(2026, 3, 1)
 NOTICE = "This is the built-in SYNTHETIC click log; data.train and data.label choose your own."

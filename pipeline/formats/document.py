@@ -1,12 +1,15 @@
-"""A typed JSON file that carries its format's version."""
+"""A typed JSON file that carries its format's version, and a checksum."""
 
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 from upath import UPath
 
+from pipeline.errors import Damaged
 from pipeline.formats.migrations import migrated, version_of
-from pipeline.storage import create_json, file_sizes, read_json, write_json
+from pipeline.storage import checksum, create_json, file_sizes, fingerprint, read_json, write_json
+
+CHECKSUM = "checksum"
 
 
 class Document(BaseModel):
@@ -16,7 +19,15 @@ class Document(BaseModel):
 
     @classmethod
     def read(cls, path: UPath) -> Self:
-        return cls.model_validate(migrated(cls.FORMAT, read_json(path), path))
+        stored = read_json(path)
+        try:
+            document = cls.model_validate(migrated(cls.FORMAT, dict(stored), path))
+        except (ValueError, TypeError, KeyError) as error:
+            raise Damaged(path) from error
+        # Releases up to 0.2 recorded none.
+        if (recorded := stored.pop(CHECKSUM, None)) and recorded != fingerprint(stored):
+            raise Damaged(path)
+        return document
 
     def write(self, path: UPath) -> None:
         write_json(path, self._stored())
@@ -26,31 +37,46 @@ class Document(BaseModel):
         create_json(path, self._stored())
 
     def _stored(self) -> dict[str, Any]:
-        return {"format_version": version_of(self.FORMAT), **self.model_dump(mode="json")}
+        content = {"format_version": version_of(self.FORMAT), **self.model_dump(mode="json")}
+        return content | {CHECKSUM: fingerprint(content)}
 
 
 class Manifest(Document):
     """Written last in a folder, whose files it lists with their sizes. Releases up to 0.2 listed none."""
 
     files: dict[str, int] = {}
+    # Of its safetensors files. Documents, Parquet and checkpoints carry their own, and are checked as they are read.
+    checksums: dict[str, str] = {}
 
     def listing(self, folder: UPath, transient: tuple[str, ...] = ()) -> Self:
         """With the folder's files, but for those whose paths start with any of `transient`."""
         files = {name: size for name, size in file_sizes(folder).items() if not name.startswith(transient)}
-        return self.model_copy(update={"files": files})
+        checksums = {name: checksum(folder / name) for name in files if name.endswith(".safetensors")}
+        return self.model_copy(update={"files": files, "checksums": checksums})
 
-    def lost_file(self, folder: UPath) -> str | None:
-        """Names a file that is not as it was written, if there is one."""
+    def require_whole(self, folder: UPath) -> None:
         listed = file_sizes(folder)
         # A listing does not follow links, so what it disputes is looked at again.
         for path, size in ((folder / name, size) for name, size in self.files.items() if listed.get(name) != size):
             if not path.is_file():
-                return f"{path} is missing"
+                raise Damaged(path, "is missing")
             if (found := path.stat().st_size) != size:
-                return f"{path} has {found:,} bytes, and was written with {size:,}"
+                raise Damaged(path, f"is damaged: it has {found:,} bytes, and was written with {size:,}")
+        for name, recorded in self.checksums.items():
+            if checksum(folder / name) != recorded:
+                raise Damaged(folder / name)
+
+    def lost_file(self, folder: UPath) -> str | None:
+        """Names a file that is not as it was written, if there is one."""
+        try:
+            self.require_whole(folder)
+        except Damaged as error:
+            return f"{error.path} {error.problem}"
         return None
 
 
 class StageManifest(Manifest):
+    FORMAT = "stage"
+
     # Of the inputs and settings.
     fingerprint: str = ""

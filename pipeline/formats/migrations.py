@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from upath import UPath
 
-from pipeline.errors import UserError
+from pipeline.errors import Damaged, UserError
 from pipeline.storage import read_json
 
 type Json = dict[str, Any]
@@ -59,7 +59,8 @@ MIGRATIONS: dict[str, list[Callable[[Json, UPath], Json]]] = {
     "encoders": [_list_fields_in_order, _number_the_reading_rules],
     "model": [_unchanged, _unchanged, _keep_a_models_towers_unbounded],
     "prepared": [_give_each_feature_a_spec],
-    "progress": [_unchanged],
+    "progress": [_unchanged, _unchanged],
+    "checkpoint": [],
     "stage": [_keep_a_trained_tower_unbounded],
     "registry": [],
     "trial": [],
@@ -73,7 +74,9 @@ def version_of(kind: str) -> int:
 
 def migrated(kind: str, stored: Json, path: UPath) -> Json:
     # Encoders did not carry their version until the third.
-    version = stored.get("format_version", 1 + ("fields" in stored) if kind == "encoders" else 0)
+    version = stored.get("format_version", 1 + ("fields" in stored) if kind == "encoders" else None)
+    if version is None:
+        raise Damaged(path)
     if version not in range(1, version_of(kind) + 1):
         raise UserError(
             f"{path} has format version {version}, and this release of afnplus reads up to {version_of(kind)}."

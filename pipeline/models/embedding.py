@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from pipeline.models.schema import Schema
 from pipeline.models.tower import Items, Tower
 
+# A table of more stays where it is, which may be in a file that many processes map.
+STACKED_VALUES = 2**21
+
 
 class FeatureEmbedding(nn.Module):
     """It holds no table: TorchRec looks rows up in training, and `LocalTables` elsewhere."""
@@ -46,24 +49,26 @@ class FeatureEmbedding(nn.Module):
 
 
 class LocalTables(nn.Module):
-    """A tower's tables in one process. They are stacked, so that a batch's single ids are one look-up."""
+    """A tower's tables in one process. The small ones are stacked, so that a batch's ids in them are one look-up."""
 
     stacked: Tensor
     offsets: Tensor
+    is_stacked: Tensor
 
     def __init__(self, schema: Schema, tower: Tower, weights: Iterable[Tensor]) -> None:
-        """Takes `weights` one at a time, in the order of the schema's tables."""
+        """`weights` are in the order of the schema's tables."""
         super().__init__()
         self.embedding, dim = FeatureEmbedding(schema, tower), tower.embedding_dim
-        starts = [0, *accumulate(schema.table_rows)]
-        self.register_buffer("stacked", torch.empty(starts[-1], dim))
-        whole = {}
-        for table, start, weight in zip(schema.tables, starts, weights, strict=False):
-            rows = self.stacked[start : start + table.rows].copy_(weight[:, :dim])
-            whole[table] = start, rows if rows.shape == weight.shape else weight
-        found = [whole[feature.table] for feature in schema.features]
-        self.register_buffer("offsets", torch.tensor([found[field][0] for field in schema.singles], dtype=torch.long))
-        self.whole = {field: found[field][1] for field in {*schema.lists, *tower.itemised}}
+        tables = dict(zip(schema.tables, weights, strict=True))
+        small = {table: weight[:, :dim] for table, weight in tables.items() if weight.numel() <= STACKED_VALUES}
+        # The first row stands in for those of the large tables.
+        self.register_buffer("stacked", torch.cat([torch.zeros(1, dim), *small.values()]))
+        starts = dict(zip(small, accumulate([1, *map(len, small.values())]), strict=False))
+        singles = [schema.features[field].table for field in schema.singles]
+        self.register_buffer("offsets", torch.tensor([starts.get(table, 0) for table in singles], dtype=torch.long))
+        self.register_buffer("is_stacked", self.offsets > 0)
+        self.large = {place: tables[table] for place, table in enumerate(singles) if table not in small}
+        self.whole = {field: tables[schema.features[field].table] for field in {*schema.lists, *tower.itemised}}
 
     def forward(
         self, ids: Tensor, items: Sequence[Tensor], lengths: Sequence[Tensor], numbers: Tensor
@@ -75,4 +80,7 @@ class LocalTables(nn.Module):
             field: torch.embedding(table, listed[field] if field in listed else ids[:, schema.singles.index(field)])
             for field, table in self.whole.items()
         }
-        return self.embedding(torch.embedding(self.stacked, ids + self.offsets), whole, lengths, numbers)
+        singles = torch.embedding(self.stacked, (ids * self.is_stacked if self.large else ids) + self.offsets)
+        for place, table in self.large.items():
+            singles[:, place] = torch.embedding(table, ids[:, place])[:, : self.embedding.dim]
+        return self.embedding(singles, whole, lengths, numbers)

@@ -22,7 +22,7 @@ from pipeline.models.tower import tower_class
 from pipeline.report import curves, summary
 from pipeline.run.folder import Run
 from pipeline.run.stage import Stage
-from pipeline.serving.folder import read_tables, read_tower
+from pipeline.serving.folder import on_this_machine, read_tables, read_tower
 from pipeline.serving.manifest import ModelManifest
 from pipeline.settings.fit import ENSEMBLE
 from pipeline.storage import write_json
@@ -55,7 +55,8 @@ def _findings(run: Run, manifest: ModelManifest) -> dict[str, Any]:
         progress = Progress.read(run.tower(name).folder)
         towers[name] = {"epochs": list(map(asdict, progress.finished)), "kept_epoch": progress.best.number}
         if issubclass(tower_class(settings["_target_"]), AFN):
-            towers[name]["afn"] = _analyse(run, run.model / "towers" / name, settings, prepared.feature_schema)
+            with on_this_machine(run.model) as model:
+                towers[name]["afn"] = _analyse(run, model / "towers" / name, settings, prepared.feature_schema)
     return {
         "name": run.folder.name,
         "is_synthetic": prepared.is_synthetic,

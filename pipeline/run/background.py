@@ -1,7 +1,8 @@
-"""Upkeep that goes on beside a job."""
+"""Work that goes on beside a job."""
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 
@@ -25,3 +26,17 @@ def repeating(action: Callable[[], object], seconds: float) -> Iterator[None]:
     finally:
         is_over.set()
         thread.join()
+
+
+def in_background[Result](action: Callable[[], Result]) -> Future[Result]:
+    """On a daemon thread, which Ctrl-C need not wait for."""
+    future = Future[Result]()
+
+    def resolve() -> None:
+        try:
+            future.set_result(action())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=resolve, daemon=True).start()
+    return future

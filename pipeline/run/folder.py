@@ -35,16 +35,12 @@ OWNED = (
 
 
 class Trained(StageManifest):
-    FORMAT = "stage"
-
     # The fingerprint of its data, and its settings. Release 0.2 recorded neither for a comparison's.
     prepared: str = ""
     tower: dict[str, Any] = {}
 
 
 class Combined(StageManifest):
-    FORMAT = "stage"
-
     # Their fingerprints.
     towers: dict[str, str]
     combiner: Combiner

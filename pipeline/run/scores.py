@@ -12,17 +12,16 @@ from upath import UPath
 
 from pipeline.errors import UserError
 from pipeline.formats.document import StageManifest
+from pipeline.formats.parquet import write_parquet
 from pipeline.run.lock import LEASES, LOCK, locked
 from pipeline.run.stage import MANIFEST, STARTED, Stage
-from pipeline.storage import make_folder, move_into, names_in, open_ranges, remove, write_parquet
+from pipeline.storage import make_folder, move_into, names_in, open_ranges, remove
 
 PROBABILITY = "probability"
 SCORES, STAGING, LOGS = "scores-", "_partial", "_logs"
 
 
 class ScoresManifest(StageManifest):
-    FORMAT = "stage"
-
     rows: int
 
 

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -11,6 +12,8 @@ from upath import UPath
 
 from pipeline.errors import UserError
 from pipeline.run.logs import output_to
+from pipeline.run.signals import keeping_the_handler
+from pipeline.run.terminal import Terminal
 from pipeline.runtime.embedded import embedded_ray
 from pipeline.settings.fit import ClusterSettings
 
@@ -29,7 +32,10 @@ class Cluster:
         # A Ray job finds its cluster in RAY_ADDRESS.
         self._address = settings.address or os.environ.get("RAY_ADDRESS") or None
         self._was_running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        self.is_embedded = not self._was_running and self._address in (None, "local")
+        # Only such a cluster can gain or lose nodes.
+        self.is_joined = self._address not in (None, "local")
+        self.is_embedded = not (self._was_running or self.is_joined)
+        self._minutes, self._terminal = settings.wait_minutes, Terminal()
 
     def release(self) -> None:
         """The job needs Ray no more."""
@@ -47,7 +53,20 @@ class Cluster:
         self.connect()
         from pipeline.runtime import tasks
 
-        return tasks.results(items, function, *shared)
+        return tasks.results(items, function, shared, self._watch_cpus())
+
+    def total(self, items: Sequence[Any], function: Callable[..., int], *shared: Any) -> int:
+        self.connect()
+        from pipeline.runtime import tasks
+
+        return tasks.total(items, function, shared, self._watch_cpus())
+
+    def _watch_cpus(self) -> Callable[[], None]:
+        """What is called while tasks are awaited."""
+        from pipeline.runtime.waiting import Wait
+
+        wait = Wait(1, "task", {"CPU": 1}, self._minutes, self._terminal.say)
+        return lambda: wait.check(wait.has_room() and time.monotonic())
 
     def connect(self, for_tasks: bool = True) -> None:
         if self._is_connected:
@@ -56,10 +75,12 @@ class Cluster:
         if self._was_running:
             return
         self._resources.enter_context(output_to(self._logs / "ray.log"))
-        if self.is_embedded:
-            self._stop = self._resources.enter_context(embedded_ray(for_tasks))
-        else:
-            self._resources.enter_context(_joined_ray(self._address))
+        with keeping_the_handler():
+            if self.is_embedded:
+                self._stop = self._resources.enter_context(embedded_ray(for_tasks))
+            else:
+                self._resources.enter_context(_joined_ray(self._address))
+        if self.is_joined:
             from pipeline.runtime.nodes import require_shared
 
             require_shared(self._logs, self._setting)

@@ -17,11 +17,12 @@ from upath import UPath
 
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, read_slice
+from pipeline.errors import Damaged
 from pipeline.runtime.placement import READER_CPUS
 
 # Ids. A worker holds the window in use and the next, of about 70 MB each. Each has four tasks, which run at once.
 WINDOW_CELLS, TASKS_PER_WINDOW = 2**24, 4
-_TASKS = "afnplus.slices"
+_TASKS, _DAMAGE = "afnplus.slices", "damage"
 
 
 class _Shards(Datasource):
@@ -72,13 +73,19 @@ def _read_window(dataset: DataIterator, slices: Sequence[ShardSlice], rows: floa
     context.execution_options.preserve_order = True
     context.set_config(_TASKS, list(_runs(slices, rows / TASKS_PER_WINDOW)) or [[]])
     tables: list[Any] = list(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))  # type: ignore[arg-type]
+    for table in (table for table in tables if _DAMAGE in table.column_names):
+        raise Damaged(*table[_DAMAGE].drop_null().to_pylist()[:3])
     if sum(map(len, tables)) != sum(map(len, slices)):
         raise RuntimeError("The prepared shards hold fewer rows than their manifest lists.")
     return tables
 
 
 def _read(folder: UPath, slices: Sequence[ShardSlice]) -> Iterator[pa.Table]:
-    return (read_slice(folder, part).to_table() for part in slices)
+    try:
+        yield from (read_slice(folder, part).to_table() for part in slices)
+    except Damaged as damage:
+        # Ray Data would pass on only the text of its traceback.
+        yield pa.table({_DAMAGE: damage.args})
 
 
 def _runs(slices: Sequence[ShardSlice], rows: float) -> Iterator[Sequence[ShardSlice]]:

@@ -16,6 +16,8 @@ from unittest.mock import patch
 
 import psutil
 
+from pipeline.temporary import clear_abandoned, held
+
 # Set to Ray's own folder while it runs.
 FOLDER_VARIABLE = "AFNPLUS_EMBEDDED_RAY"
 ENVIRONMENT = {
@@ -46,8 +48,11 @@ CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 def embedded_ray(for_tasks: bool = True) -> Iterator[Callable[[], object]]:
     """Gives a function that begins to stop it in the background, which takes two seconds."""
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_FOLDER_LENGTH else "/tmp"
+    # Of jobs that were killed.
+    clear_abandoned(Path(parent).glob("afnplus-*"))
     with (
         tempfile.TemporaryDirectory(prefix="afnplus-", dir=parent, ignore_cleanup_errors=True) as folder,
+        held(Path(folder)),
         socket.socket() as closed,
     ):
         # Ray Train would wait 12 s for the dashboard at each trainer's end. A port that refuses spares it that.

@@ -1,11 +1,12 @@
 """What happens when a worker fails."""
 
+import re
 from typing import Any
 
 from ray.train import UserCallback
 from upath import UPath
 
-from pipeline.errors import UserError
+from pipeline.errors import FULL_DISK, UserError, storage_failure
 from pipeline.storage import write_json
 
 
@@ -20,6 +21,8 @@ class Failures(UserCallback):
         # An error here ends the run, and a restart would only repeat the mistake.
         for mistake in (error for error in errors if isinstance(error, UserError)):
             raise mistake
+        for error in (error for error in errors if re.search(FULL_DISK, str(error))):
+            raise storage_failure(error) or error
         # The others then fail too, for want of their peer.
         is_lost = any(type(error).__module__.startswith("ray.train") for error in errors)
         cause = f"{type(errors[0]).__name__}: {errors[0]}".splitlines()[0][:300]

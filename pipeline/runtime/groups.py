@@ -1,17 +1,19 @@
 """Towers that wait for workers. A group of workers takes one after another, and so starts and imports only once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from upath import UPath
 
+from pipeline.dataset.splits import CATCH_UP
 from pipeline.run.folder import Trained
 from pipeline.run.stage import Stage
-from pipeline.storage import create_json, is_local, names_in, read_json, remove, write_json
-from pipeline.training.recipe import Recipe
+from pipeline.storage import create_json, is_local, names_in, read_json, write_json
+from pipeline.training.progress import Progress
+from pipeline.training.recipe import Recipe, most_batch_rows
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,27 @@ class TowerJob:
     stage: Stage[Trained]
     fingerprint: str
     tensorboard: UPath
-    # They take several times the tables' size, and a comparison needs only the logits.
-    keeps_checkpoints: bool = True
+    # A comparison needs only the logits.
+    is_exported: bool = True
+
+    def begun(self) -> TowerJob:
+        """Afresh, unless it has begun before. Then its default batch size stays, whatever the cluster is now."""
+        # One that had finished is here because it has lost files.
+        if self.stage.started_as() != self.fingerprint or self.stage.manifest():
+            self.stage.start_afresh(self.fingerprint)
+        if not (progress := Progress.read(self.stage.folder)).newest:
+            progress.most_batch_rows = most_batch_rows(self.recipe.settings.cluster)
+            progress.write()
+        return replace(self, recipe=replace(self.recipe, most_batch_rows=progress.most_batch_rows))
 
     def finish(self) -> None:
-        manifest = Trained(prepared=self.recipe.prepared.fingerprint, tower=self.recipe.tower)
-        self.stage.finish(manifest, () if self.keeps_checkpoints else ("checkpoints/",))
-        if not self.keeps_checkpoints:
-            remove(self.stage.folder / "checkpoints")
+        """Only the checkpoints that get exported stay, since the others take several times the tables' size."""
+        progress, prepared = Progress.read(self.stage.folder), self.recipe.prepared
+        last = [progress.weights(CATCH_UP), progress.state(CATCH_UP)]
+        kept = [path.name for path in (last if prepared.catches_up else [progress.weights(progress.best.number)])]
+        # They carry their own checksums, and an exported model no longer needs them.
+        self.stage.finish(Trained(prepared=prepared.fingerprint, tower=self.recipe.tower), ("checkpoints/",))
+        progress.prune(kept if self.is_exported else ())
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,18 @@ class WorkerGroup:
     # Of all the groups.
     scratch: UPath
     threads: int
+    # The driver's.
+    fences: Sequence[Callable[[], None]] = ()
+
+    @property
+    def pulse(self) -> UPath:
+        """Rewritten every few seconds while its workers are up."""
+        return self.scratch / f"pulse-{self.number}"
+
+    @property
+    def last_call(self) -> UPath:
+        """Appears when the job is about to end, and wants a checkpoint."""
+        return self.scratch / "last-call"
 
     @property
     def failures(self) -> UPath:

@@ -17,7 +17,7 @@ READER_CPUS = 0.01
 @dataclass(frozen=True)
 class Placement:
     towers_at_once: int
-    # Zero when there are more workers than CPUs: they then share them, or they would wait for ever.
+    # Zero to share the CPUs, where there are more workers than those and no more can come.
     cpus_per_worker: int
 
     @property
@@ -38,9 +38,16 @@ def require_gpus(settings: ClusterSettings, available: float) -> None:
         )
 
 
-def place(settings: ClusterSettings, towers: int, nodes: Sequence[Mapping[str, float]], busy: float = 0) -> Placement:
+def place(
+    settings: ClusterSettings,
+    towers: int,
+    nodes: Sequence[Mapping[str, float]],
+    busy: float = 0,
+    may_grow: bool = False,
+) -> Placement:
     """`nodes` lists each node's resources, and other work holds `busy` CPUs somewhere among them."""
-    require_gpus(settings, sum(node.get("GPU", 0) for node in nodes))
+    if not may_grow:
+        require_gpus(settings, sum(node.get("GPU", 0) for node in nodes))
 
     def room(cpus: int) -> int:
         """For how many workers of that many CPUs, wherever the busy ones are."""
@@ -50,9 +57,15 @@ def place(settings: ClusterSettings, towers: int, nodes: Sequence[Mapping[str, f
         by_gpu = (min(places, node.get("GPU", 0)) for (places, _), node in zip(sizes, nodes, strict=True))
         return int(min(sum(taken >= busy for taken in accumulate(slack)), sum(by_gpu) if settings.gpus else math.inf))
 
-    at_once = max(min(room(1) // settings.workers, towers), 1) if settings.side_by_side else 1
-    choices = range(1, 2 if settings.gpus else MAX_THREADS + 1)
-    return Placement(at_once, max((cpus for cpus in choices if room(cpus) >= at_once * settings.workers), default=0))
+    least = settings.cpus or 1
+    at_once = max(min(room(least) // settings.workers, towers), 1) if settings.side_by_side else 1
+    choices = range(least, least + 1 if settings.gpus or settings.cpus else MAX_THREADS + 1)
+    fitting = (cpus for cpus in choices if room(cpus) >= at_once * settings.workers)
+    return Placement(at_once, 0 if settings.cpus == 0 else max(fitting, default=least if may_grow else 0))
+
+
+def fits(nodes: Sequence[Mapping[str, float]], count: int, each: Mapping[str, float]) -> bool:
+    return sum(min(node.get(name, 0) // amount for name, amount in each.items()) for node in nodes) >= count
 
 
 def task_threads(tasks: int, own_cpus: int) -> list[int]:

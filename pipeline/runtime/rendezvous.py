@@ -4,6 +4,7 @@ import gc
 import os
 import uuid
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import ray.train
@@ -13,6 +14,7 @@ from ray.train.backend import Backend, BackendConfig
 @dataclass
 class FileConfig(BackendConfig):
     folder: str
+    timeout_s: int
     # TorchTrainer chooses it.
     backend: str | None = None
 
@@ -26,10 +28,11 @@ class _FileBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        worker_group.execute(_join, backend_config.backend, f"file://{backend_config.folder}/{uuid.uuid4().hex}")
+        file = f"file://{backend_config.folder}/{uuid.uuid4().hex}"
+        worker_group.execute(_join, backend_config.backend, file, timedelta(seconds=backend_config.timeout_s))
 
 
-def _join(backend: str, file: str) -> None:
+def _join(backend: str, file: str, timeout: timedelta) -> None:
     # Collecting garbage would take a fifth of the time of the imports, after which `train_loop` turns it on again.
     gc.disable()
     # Not in Ray Train's controller, whose start would take twice as long.
@@ -38,4 +41,4 @@ def _join(backend: str, file: str) -> None:
     context = ray.train.get_context()
     # TorchRec reads its place among the nodes from these.
     os.environ.update(LOCAL_RANK=str(context.get_local_rank()), LOCAL_WORLD_SIZE=str(context.get_local_world_size()))
-    dist.init_process_group(backend, file, rank=context.get_world_rank(), world_size=context.get_world_size())
+    dist.init_process_group(backend, file, timeout, rank=context.get_world_rank(), world_size=context.get_world_size())

@@ -1,7 +1,11 @@
 """What each Ray Train worker runs."""
 
 import gc
+import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import ray.train
@@ -10,19 +14,36 @@ import torch
 import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 
-from pipeline.errors import UserError
+from pipeline.errors import Damaged, UserError
+from pipeline.run.background import repeating
 from pipeline.runtime.datasets import started, stream_rows
 from pipeline.runtime.groups import TowerJob, WorkerGroup
-from pipeline.training.allocator import keep_freed_memory
-from pipeline.training.kernels import load_kernels
+from pipeline.storage import FENCES, write_json
+from pipeline.training.allocator import keep_freed_memory, release_freed_memory
+from pipeline.training.kernels import load_kernels, require_supported_cards
 from pipeline.training.progress import Epoch
 from pipeline.training.table_rows import TableRows
 from pipeline.training.threads import keep_one_team
 
 DATASET = "prepared"
+PULSE_SECONDS = 2
 
 
 def train_loop(group: WorkerGroup) -> None:
+    FENCES.extend(group.fences)
+    is_last_call = threading.Event()
+
+    def keep_in_touch() -> None:
+        if (group.scratch / "running").exists():
+            write_json(group.pulse, time.time())
+        if group.last_call.exists():
+            is_last_call.set()
+
+    with repeating(keep_in_touch, PULSE_SECONDS) if dist.get_rank() == 0 else nullcontext():
+        _train_towers(group, is_last_call.is_set)
+
+
+def _train_towers(group: WorkerGroup, wants_checkpoint: Callable[[], bool]) -> None:
     # Collecting garbage would take a fifth of the time of these imports, and Ray Data starts its processes meanwhile.
     gc.disable()
     with ThreadPoolExecutor(1) as pool:
@@ -40,12 +61,17 @@ def train_loop(group: WorkerGroup) -> None:
     source = partial(stream_rows, dataset.result(), prepared.ids_per_row)
     table_rows, device = partial(TableRows.load, group.prepared), ray.train.torch.get_device()
     if device.type == "cuda":
+        require_supported_cards()
         torch.cuda.set_device(device)
     for index, job in enumerate(group.jobs):
         if not broadcast_from_rank_zero(is_first and group.take(index)):
             continue
         try:
-            TowerLoop(job.recipe, table_rows, source, job.stage.folder, device).run(partial(_report, job))
+            TowerLoop(job.recipe, table_rows, source, job.stage.folder, device).run(
+                partial(_report, job), wants_checkpoint
+            )
+        except Damaged:
+            raise
         except UserError as error:
             raise UserError(f"{job.name}: {error}") from None
         dist.barrier()
@@ -53,6 +79,7 @@ def train_loop(group: WorkerGroup) -> None:
             job.finish()
         # Its tables make room for the next tower's.
         gc.collect()
+        release_freed_memory()
         torch.cuda.empty_cache()
 
 

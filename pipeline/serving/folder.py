@@ -1,6 +1,11 @@
 """The `model/` folder."""
 
+import fcntl
+import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
 import torch
@@ -8,19 +13,25 @@ from safetensors.torch import load, save
 from torch import Tensor
 from upath import UPath
 
-from pipeline.errors import UserError
+from pipeline.errors import Damaged, UserError
+from pipeline.formats.matrices import Matrix, open_matrix, write_matrix
+from pipeline.models.embedding import STACKED_VALUES
 from pipeline.models.schema import Schema, Table
 from pipeline.models.tower import Tower, build_tower
-from pipeline.storage import make_folder
+from pipeline.serving.manifest import ModelManifest
+from pipeline.storage import copy_into, file_sizes, fingerprint, is_local, make_folder
+from pipeline.temporary import clear_abandoned, held
+
+COPIED_BYTES, WHOLE = 2**26, ".whole"
 
 
-def write_tower(folder: UPath, tower: Tower, tables: Iterable[Tensor]) -> None:
-    """`folder` is the tower's own, here and below. One table is held at a time."""
+def write_tower(folder: UPath, tower: Tower, tables: Iterable[Matrix]) -> None:
+    """`folder` is the tower's own, here and below."""
     make_folder(folder)
     weights = {key: value.contiguous() for key, value in tower.state_dict().items()}
     (folder / "weights.safetensors").write_bytes(save(weights))
     for number, table in enumerate(tables):
-        (folder / f"table-{number}.safetensors").write_bytes(save({"weight": table.contiguous()}))
+        write_matrix(folder / f"table-{number}.safetensors", "weight", table)
 
 
 def read_tower(folder: UPath, settings: Mapping[str, Any], schema: Schema) -> Tower:
@@ -39,4 +50,34 @@ def read_tower(folder: UPath, settings: Mapping[str, Any], schema: Schema) -> To
 
 
 def read_tables(folder: UPath, tables: Iterable[Table]) -> Iterator[Tensor]:
-    return (load((folder / f"table-{table.number}.safetensors").read_bytes())["weight"] for table in tables)
+    paths = (folder / f"table-{table.number}.safetensors" for table in tables)
+    return (torch.from_numpy(open_matrix(path, STACKED_VALUES)) for path in paths)
+
+
+@contextmanager
+def on_this_machine(folder: UPath) -> Iterator[UPath]:
+    """The model's folder, checked against its manifest. A large remote one is copied, once for all processes.
+
+    The copy stays for them until another model is copied. What is mapped by then outlives its files.
+    """
+    manifest = ModelManifest.of(folder)
+    if is_local(folder) or sum(file_sizes(folder).values()) < COPIED_BYTES:
+        manifest.require_whole(folder)
+        yield folder
+        return
+    (copies := Path(gettempdir(), f"afnplus.models-{os.getuid()}")).mkdir(0o700, exist_ok=True)
+    copy = copies / fingerprint(str(folder), manifest.model_dump(mode="json"))
+    with ExitStack() as stack:
+        with held(copies, fcntl.LOCK_EX):
+            copy.mkdir(exist_ok=True)
+            stack.enter_context(held(copy))
+            if not (copy / WHOLE).exists():
+                clear_abandoned(copies.iterdir())
+                copy_into(folder, UPath(copy))
+                (copy / WHOLE).touch()
+        try:
+            manifest.require_whole(UPath(copy))
+        except Damaged as error:
+            (copy / WHOLE).unlink(missing_ok=True)
+            raise Damaged(folder / str(Path(error.path).relative_to(copy)), error.problem) from error
+        yield UPath(copy)

@@ -4,12 +4,13 @@ from typing import Any, Self
 
 from upath import UPath
 
-from pipeline.errors import UserError
+from pipeline.errors import UserError, remedied_by
 from pipeline.evaluation.combiner import Combiner
 from pipeline.evaluation.metrics import Results
 from pipeline.formats.document import Manifest
 
 MANIFEST = "manifest.json"
+REMEDY = "Restore the model from a copy, export it again, or roll its registry back with `afnplus models`."
 
 
 class ModelManifest(Manifest):
@@ -30,4 +31,5 @@ class ModelManifest(Manifest):
         if not (folder / MANIFEST).is_file():
             hint = f" Did you mean {folder / 'model'}?" if (folder / "model" / MANIFEST).is_file() else ""
             raise UserError(f"{folder} is not an exported model: it has no {MANIFEST}.{hint}")
-        return cls.read(folder / MANIFEST)
+        with remedied_by(REMEDY):
+            return cls.read(folder / MANIFEST)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from upath import UPath
 
-from pipeline.errors import CellError, UserError
+from pipeline.errors import CellError, Damaged, remedied_by
 from pipeline.evaluation.metrics import sigmoid
 from pipeline.features.encoder import Encoded, Encoder
 from pipeline.models.embedding import LocalTables
@@ -16,8 +16,8 @@ from pipeline.models.ops.folding import folded
 from pipeline.models.ops.products import wants_bf16
 from pipeline.models.tower import Tower
 from pipeline.readers.frames import Frame, select
-from pipeline.serving.folder import read_tables, read_tower
-from pipeline.serving.manifest import ModelManifest
+from pipeline.serving.folder import on_this_machine, read_tables, read_tower
+from pipeline.serving.manifest import REMEDY, ModelManifest
 
 SCORING_ROWS, ENCODING_ROWS = 2**9, 2**17
 # Of a batch: some towers hold a vector for each pair of fields.
@@ -29,18 +29,18 @@ class Model:
 
     def __init__(self, folder: UPath, precision: str = "fp32") -> None:
         self._uses_bf16 = wants_bf16(precision, torch.device("cpu"), "precision")
-        manifest, dtype = ModelManifest.of(folder), torch.bfloat16 if self._uses_bf16 else torch.float32
-        self.combiner, self._logit_offset = manifest.combiner, manifest.logit_offset
-        self._towers: dict[str, tuple[Tower, LocalTables]] = {}
+        self._folder, self._towers = folder, dict[str, tuple[Tower, LocalTables]]()
         try:
-            self.encoder = Encoder.load(folder / "encoders")
-            schema = self.encoder.schema
-            for name, settings in manifest.towers.items():
-                tower = folded(read_tower(folder / "towers" / name, settings, schema), dtype)
-                tables = read_tables(folder / "towers" / name, schema.tables)
-                self._towers[name] = tower, LocalTables(schema, tower, tables)
+            with remedied_by(REMEDY), on_this_machine(folder) as local:
+                manifest, self.encoder = ModelManifest.of(local), Encoder.load(local / "encoders")
+                schema, dtype = self.encoder.schema, torch.bfloat16 if self._uses_bf16 else torch.float32
+                for name, settings in manifest.towers.items():
+                    tower = folded(read_tower(local / "towers" / name, settings, schema), dtype)
+                    tables = read_tables(local / "towers" / name, schema.tables)
+                    self._towers[name] = tower, LocalTables(schema, tower, tables)
         except (FileNotFoundError, SafetensorError) as error:
-            raise UserError(f"The model in {folder} is incomplete or damaged: {error}") from error
+            raise Damaged(folder, f"is incomplete or damaged ({error})", REMEDY) from error
+        self.combiner, self._logit_offset = manifest.combiner, manifest.logit_offset
         self._batch_rows = min(SCORING_ROWS, SCORING_PAIRS // len(schema.features) ** 2 + 16)
 
     @property
@@ -67,6 +67,10 @@ class Model:
                 raise
             for name, tower in self._towers.items():
                 logits[name][start : start + ENCODING_ROWS] = self._logits(*tower, encoded)
+        for name in (name for name, values in logits.items() if not np.isfinite(values).all()):
+            raise Damaged(
+                self._folder / "towers" / name, "gives scores that are no numbers, and may be damaged", REMEDY
+            )
         return logits
 
     @torch.inference_mode()

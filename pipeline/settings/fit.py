@@ -38,10 +38,12 @@ class TrainSettings(Section):
 class ClusterSettings(Section):
     address: Text | None
     workers: PositiveInt
+    cpus: NonNegativeInt | None
     gpus: bool
     side_by_side: bool
     sharding: Literal["auto", "table_wise", "row_wise", "column_wise"]
     restarts: NonNegativeInt
+    wait_minutes: NonNegativeFloat
     triton: bool
 
 

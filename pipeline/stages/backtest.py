@@ -13,7 +13,7 @@ from pipeline.daily.days import day_name, list_days
 from pipeline.daily.next_day import logged_days, measure_day
 from pipeline.daily.registry import Registry
 from pipeline.dataset import synthetic
-from pipeline.errors import Rejected, UserError
+from pipeline.errors import Rejected, Unavailable, UserError
 from pipeline.formats.document import Document
 from pipeline.run.folder import Run
 from pipeline.run.lock import locked
@@ -106,6 +106,8 @@ def _replay(settings: RetrainSettings, before: int, day: int, cluster: Cluster) 
     registry, problem = Registry(locate(settings.registry)), None
     try:
         retrain(settings.for_day(day_name(before)), writes_report=False)
+    except Unavailable:
+        raise
     except UserError as error:
         # A mistake in the settings would only be met again on every day.
         if not (registry.pointer().live or isinstance(error, Rejected)):
@@ -118,6 +120,8 @@ def _replay(settings: RetrainSettings, before: int, day: int, cluster: Cluster) 
     result = Day(day_name(day), live, problem, rows, record.expected["auc"])
     try:
         metrics = measure_day(registry.version(live) / "model", day, settings.data, cluster.map)
+    except Unavailable:
+        raise
     except UserError as error:
         return replace(result, unscored=str(error))
     return replace(result, metrics=metrics, unscored=None if metrics else "It lacks clicks or non-clicks.")

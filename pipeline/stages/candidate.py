@@ -19,13 +19,14 @@ from pipeline.dataset.preparation import StagedData
 from pipeline.dataset.splits import CATCH_UP
 from pipeline.evaluation.metrics import beats_a_constant
 from pipeline.features.encoder import StoredEncoder
+from pipeline.formats.document import StageManifest
 from pipeline.models.schema import Schema
 from pipeline.models.tower import build_tower
 from pipeline.report import summary
-from pipeline.report.findings import write_report
 from pipeline.run import tracking
 from pipeline.run.folder import MARKER
 from pipeline.run.lock import locked
+from pipeline.run.stage import MANIFEST
 from pipeline.serving.manifest import ModelManifest
 from pipeline.settings.fit import ENSEMBLE
 from pipeline.stages.fit import Fit
@@ -55,7 +56,7 @@ class Candidate(Fit):
         # A run.dir of the user's keeps no other run from making the same version.
         with nullcontext() if work == self.run.folder else locked(work):
             if not task.registry.has_record(task.name):
-                self._make_version()
+                self.repairing(self._make_version)
 
     def _make_version(self) -> None:
         task = self.plan
@@ -65,12 +66,11 @@ class Candidate(Fit):
         # So that its log is whole.
         self.cluster.close()
         manifest, prepared = ModelManifest.of(self.run.model), self.run.prepared.finished()
-        decision, recipe = (
-            self._decide(manifest, prepared),
-            Recipe(self.settings, next(iter(manifest.towers)), prepared),
-        )
+        decision, first = self._decide(manifest, prepared), next(iter(manifest.towers))
+        limit = Progress.read(self.run.tower(first).folder).most_batch_rows
+        recipe = Recipe(self.settings, first, prepared, most_batch_rows=limit)
         if self._writes_report:
-            write_report(self.run, {"version": task.name, **asdict(decision)})
+            self._write_report({"version": task.name, **asdict(decision)})
         self._store(manifest, prepared.feature_schema)
         assert prepared.days
         record = Record(
@@ -117,12 +117,13 @@ class Candidate(Fit):
         remove(version)
         for part in ("model", "config", "logs", "tensorboard"):
             copy_into(self.run.folder / part, version / part)
-        for path in (self.run.report, self.run.findings) if self._writes_report else ():
+        for path in (path for path in (self.run.report, self.run.findings) if path.exists()):
             (version / path.name).write_bytes(path.read_bytes())
         for name, settings in manifest.towers.items():
             progress = Progress.read(self.run.tower(name).folder)
             dims = build_tower(settings, schema.columns).table_dims(schema)
             store_optimizers(progress.state(CATCH_UP), dims, version / "optimizers" / name)
+        StageManifest().listing(version / "optimizers").write(version / "optimizers" / MANIFEST)
 
     def _stage_data(self, scratch: UPath) -> StagedData:
         return Window(self.plan, scratch, self._live_folder, self.cluster.map).stage_data()

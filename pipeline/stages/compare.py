@@ -64,7 +64,7 @@ class Comparison(Fit):
             Recipe(settings, name, prepared),
         )
         return TowerJob(
-            f"{name} seed {seed}", recipe, stage, made_from, self.run.tensorboard / folder, keeps_checkpoints=False
+            f"{name} seed {seed}", recipe, stage, made_from, self.run.tensorboard / folder, is_exported=False
         )
 
     def _record(self, jobs: Mapping[str, TowerJob], seed: int) -> None:

@@ -1,7 +1,9 @@
 """`fit` and its stages: which of them need to run, and what they tell the user."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from functools import cached_property
+from typing import Any
 
 import torch
 from upath import UPath
@@ -9,13 +11,14 @@ from upath import UPath
 from pipeline.dataset import synthetic
 from pipeline.dataset.preparation import StagedData, stage_data
 from pipeline.dataset.sources import Sources
-from pipeline.errors import UserError
+from pipeline.errors import Damaged, UserError
 from pipeline.models.ops.products import wants_bf16
 from pipeline.report import summary
 from pipeline.report.findings import write_report
 from pipeline.run import tracking
 from pipeline.run.folder import Run
 from pipeline.run.lock import locked
+from pipeline.run.repair import discard
 from pipeline.run.terminal import Terminal, shown
 from pipeline.runtime.cluster import Cluster
 from pipeline.runtime.groups import TowerJob
@@ -26,10 +29,11 @@ from pipeline.settings.fit import FitSettings
 from pipeline.settings.section import Effect
 from pipeline.stages.combine import combine, trained_towers
 from pipeline.storage import fingerprint, locate, remove, scratch_folder, write_json
-from pipeline.training.kernels import require_matching_torch
+from pipeline.training.kernels import require_matching_torch, require_supported_cards
 from pipeline.training.recipe import Recipe
 from pipeline.training.sizing import count_parameters
 
+MOST_REPAIRS = 5
 # Seconds of imports, which need not wait for the towers.
 AFTER_TRAINING = ("pipeline.stages.evaluate", "pipeline.report.page")
 
@@ -48,6 +52,21 @@ class Fit:
     def close(self) -> None:
         with self._lock or nullcontext():
             self.cluster.close()
+
+    def repairing(self, stages: Callable[[], None]) -> None:
+        """Runs them again after each damaged file that the run can do without."""
+        for _ in range(MOST_REPAIRS):
+            try:
+                return stages()
+            except Damaged as damage:
+                self.claim()
+                if not (outcome := discard(self.run, damage)):
+                    raise
+                self.terminal.say(f"{damage.path} {damage.problem}, so {outcome}.")
+            # It may have been released by now.
+            self.cluster.close()
+            self.cluster = Cluster(self.settings.cluster, self.run.folder / "logs")
+        return stages()
 
     def fit(self) -> None:
         self._claim_if_begun()
@@ -125,7 +144,8 @@ class Fit:
             self.cluster.connect(for_tasks=False)
             from pipeline.stages.train import train_towers
 
-            train_towers(self.run, pending, self.settings, self.terminal, () if self.job == "train" else AFTER_TRAINING)
+            following = () if self.job == "train" else AFTER_TRAINING
+            train_towers(self.run, pending, self.settings, self.terminal, self.cluster.is_joined, following)
 
     def combine(self) -> None:
         self._claim_if_begun()
@@ -155,9 +175,16 @@ class Fit:
 
     def _report(self, manifest: ModelManifest) -> None:
         if not (self.run.findings.exists() and self.run.report.exists()):
-            write_report(self.run)
+            self._write_report()
         summary.show_results(self.terminal, self.run, manifest.metrics)
         tracking.log_to_mlflow(self.settings, self.run, manifest, self.terminal, {})
+
+    def _write_report(self, gate: dict[str, Any] | None = None) -> None:
+        """The model is whole without it."""
+        try:
+            write_report(self.run, gate)
+        except Exception as error:
+            self.terminal.say(f"WARNING: the report was not written: {type(error).__name__}: {error}")
 
     def _begin(self, planned: dict[str, str]) -> None:
         self.claim()
@@ -196,6 +223,14 @@ class Fit:
             require_matching_torch()
             require_gpus(self.settings.cluster, torch.cuda.device_count())
             wants_bf16(self.settings.train.precision, torch.device("cuda" if self.settings.cluster.gpus else "cpu"))
+        if self.settings.cluster.gpus and self.cluster.is_embedded:
+            require_supported_cards()
+        elif self.settings.cluster.gpus:
+            self.claim()
+            self.cluster.connect()
+            from pipeline.runtime.nodes import require_supported_gpus
+
+            require_supported_gpus()
 
     @cached_property
     def _sources(self) -> Sources | None:

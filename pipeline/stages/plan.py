@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -14,7 +15,7 @@ from pipeline.run.folder import Run
 from pipeline.run.terminal import Terminal
 from pipeline.settings.plan import GB, PlanSettings
 from pipeline.training.kernels import load_kernels
-from pipeline.training.recipe import Recipe
+from pipeline.training.recipe import Recipe, most_batch_rows
 from pipeline.training.sizing import count_parameters
 
 if TYPE_CHECKING:
@@ -23,7 +24,10 @@ if TYPE_CHECKING:
 
 def show_plans(settings: PlanSettings, run: Run, terminal: Terminal) -> None:
     prepared = _described(settings) if settings.schema_.tables else run.prepared.finished()
-    recipes = {name: Recipe(settings, name, prepared) for name in settings.towers}
+    recipes = {
+        name: Recipe(settings, name, prepared, most_batch_rows=most_batch_rows(settings.cluster))
+        for name in settings.towers
+    }
     for name, recipe in recipes.items():
         count_parameters(name, recipe)
     # All are made before any is shown, so that a refusal stands alone.
@@ -42,8 +46,25 @@ def show_plans(settings: PlanSettings, run: Run, terminal: Terminal) -> None:
             [str(part.rank), *_gigabytes(part.gpu_memory, part.host_memory)] for part in map(plan.on, range(workers))
         )
         terminal.table((f"{name} worker", "GPU GB", "host GB"), totals)
+    terminal.table(("storage", "GB"), ([use, *_gigabytes(size)] for use, size in _storage(recipes).items()))
     if len(plans) > 1:
         terminal.say(f"The towers take these workers in turn. Side by side, they need {len(plans) * workers}.")
+
+
+def _storage(recipes: Mapping[str, Recipe]) -> dict[str, int]:
+    """The bytes of the tables' copies. A checkpoint has three: the weights, their average and Adagrad's sums."""
+    sizes = [4 * count_parameters(name, recipe)["tables"] for name, recipe in recipes.items()]
+    model, recipe = sum(sizes), next(iter(recipes.values()))
+    # In training, two checkpoints and the best epoch's weights. Finished, the weights and their sums.
+    training, finished = 6 + (recipe.epochs > 1), 2
+    at_once = model if recipe.settings.cluster.side_by_side else max(sizes)
+    peak = max(training * at_once + finished * (model - at_once), (finished + 1) * model)
+    return {
+        "the model": model,
+        "run.dir, at most": peak,
+        "each version in a registry": 2 * model,
+        "a retrain beside the earlier versions, at most": max(peak, (finished + 3) * model),
+    }
 
 
 def _described(settings: PlanSettings) -> Prepared:

@@ -13,7 +13,7 @@ from upath import UPath
 
 from pipeline.daily.registry import model_folder
 from pipeline.dataset.sources import file_version
-from pipeline.errors import UserError
+from pipeline.errors import Damaged, Unavailable, UserError
 from pipeline.features.encoder import StoredEncoder
 from pipeline.readers.files import RawFile, TextFormat, find_files, with_rows
 from pipeline.readers.parts import Part, blaming_cells, read_blocks, split_into_parts
@@ -31,6 +31,8 @@ from pipeline.storage import fingerprint, locate, read_json
 def predict(settings: PredictSettings) -> None:
     try:
         _predict(settings)
+    except Damaged, Unavailable:
+        raise
     except UserError as error:
         # The readers name their settings as `fit` has them.
         raise UserError(re.sub(r"(?<=[ (])data\.(?=delimiter|columns|backslash)", "", str(error))) from error
@@ -67,9 +69,7 @@ def _score_files(
     with closing(Cluster(settings.cluster, output.folder / LOGS, "output")) as cluster:
         parts, load = split_into_parts(files), partial(cached_model, model, planned, settings.precision)
         work = list(zip(parts, task_threads(len(parts), cluster.own_cpus()), strict=True))
-        from pipeline.runtime.tasks import total
-
-        rows = total(work, _score, load, passthrough, staging) if work else 0
+        rows = cluster.total(work, _score, load, passthrough, staging) if work else 0
     if not rows:
         write_scores(staging, 0, 0, 0, passthrough.empty_table(), np.empty(0))
     output.publish(staging, planned, rows)

@@ -1,41 +1,77 @@
 """Training towers, each from its newest checkpoint if it has one, and showing how they do."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from importlib import import_module
 
+from pipeline.errors import Damaged
 from pipeline.run.folder import Run
+from pipeline.run.signals import TERMINATED
 from pipeline.run.terminal import Terminal
 from pipeline.run.tracking import write_events
 from pipeline.runtime.groups import TowerJob, WorkerGroup
+from pipeline.runtime.nodes import resources
+from pipeline.runtime.placement import place
 from pipeline.runtime.trainers import start_trainers
+from pipeline.runtime.waiting import Wait
 from pipeline.settings.fit import FitSettings
-from pipeline.storage import names_in, read_json, scratch_folder
+from pipeline.storage import names_in, read_json, scratch_folder, write_json
 from pipeline.training.progress import Progress
 
 POLL_SECONDS = 0.5
+# Kubernetes kills a pod 30 s after SIGTERM, by default.
+GRACE_SECONDS = 20
 
 
 def train_towers(
-    run: Run, jobs: Sequence[TowerJob], settings: FitSettings, terminal: Terminal, next_modules: Sequence[str]
+    run: Run,
+    jobs: Sequence[TowerJob],
+    settings: FitSettings,
+    terminal: Terminal,
+    may_grow: bool,
+    next_modules: Sequence[str],
 ) -> None:
-    """`next_modules` are imported while the workers start."""
-    for job in jobs:
-        # One that had finished is here because it has lost files.
-        if job.stage.started_as() != job.fingerprint or job.stage.manifest():
-            job.stage.start_afresh(job.fingerprint)
+    """`may_grow` says whether the cluster can gain nodes. `next_modules` are imported while the workers start."""
+    jobs, cluster = [job.begun() for job in jobs], settings.cluster
+    placement = place(cluster, len(jobs), *resources(), may_grow)
+    each = {"CPU": placement.worker_cpus} | ({"GPU": 1} if cluster.gpus else {})
+    room = Wait(cluster.workers, "worker", each, cluster.wait_minutes, terminal.say) if may_grow else None
     with scratch_folder(run.folder / ".ray") as scratch, terminal.progress():
-        groups = start_trainers(jobs, run.prepared.folder, scratch, settings.cluster)
-        for module in next_modules:
-            import_module(module)
-        _watch(groups, settings, terminal)
+        groups = start_trainers(jobs, run.prepared.folder, scratch, cluster, placement)
+        try:
+            for module in next_modules:
+                import_module(module)
+            _watch(groups, settings, terminal, room)
+        except KeyboardInterrupt:
+            if TERMINATED.is_set():
+                _save_checkpoints(groups, terminal)
+            raise
 
 
-def _watch(groups: Mapping[Future[None], WorkerGroup], settings: FitSettings, terminal: Terminal) -> None:
+def _save_checkpoints(groups: Mapping[Future[None], WorkerGroup], terminal: Terminal) -> None:
+    def moment(job: TowerJob) -> str | None:
+        return None if job.stage.manifest() else Progress.read(job.stage.folder).newest
+
+    training = (group.begun()[-1] for group in groups.values() if group.pulse.exists())
+    pending = [(job, before) for job in training if (before := moment(job)) is not None]
+    write_json(next(iter(groups.values())).last_call, {})
+    deadline = time.monotonic() + GRACE_SECONDS
+    for job, before in pending:
+        while moment(job) == before and time.monotonic() < deadline and wait(groups, POLL_SECONDS).not_done:
+            pass
+        terminal.say(f"{job.name} {'had no time to save' if moment(job) == before else 'has saved'} a checkpoint.")
+
+
+def _watch(
+    groups: Mapping[Future[None], WorkerGroup], settings: FitSettings, terminal: Terminal, room: Wait | None
+) -> None:
     running, finished, logged, restarts = set(groups), set[str](), Counter[str](), Counter[int]()
     while running:
-        ended, running = wait(running, POLL_SECONDS, FIRST_COMPLETED)
+        running = wait(running, POLL_SECONDS, FIRST_COMPLETED).not_done
+        if room and running:
+            room.check([read_json(group.pulse) for group in groups.values() if group.pulse.exists()])
         for group in groups.values():
             width, begun = max(len(job.name) for job in group.jobs), group.begun()
             for job in (job for job in begun if job.name not in finished):
@@ -52,8 +88,10 @@ def _watch(groups: Mapping[Future[None], WorkerGroup], settings: FitSettings, te
                     f"{begun[-1].name} {read_json(group.failures / name)}, and goes on from its checkpoint "
                     f"({restarts[group.number]} of {settings.cluster.restarts})."
                 )
-        for future in ended:
-            future.result()
+        # What is damaged gets made again, and nothing may still be reading or writing it then.
+        for future in (future for future in groups if future.done()):
+            if not (running and isinstance(future.exception(), Damaged)):
+                future.result()
 
 
 def _describe(progress: Progress, epochs: int, is_done: bool, within_epochs: bool) -> str:

@@ -18,3 +18,9 @@ def keep_freed_memory() -> None:
         # An older glibc refuses the second, and keeps the first.
         libc.mallopt(M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(M_MMAP_THRESHOLD, 2**30)
+
+
+def release_freed_memory() -> None:
+    """After something as large as a table has gone."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

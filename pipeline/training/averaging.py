@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import torch
 from torch import Tensor
 
 # An update reads whole tables, so it comes once for each 1% of the steps up to the next validation.
@@ -48,7 +49,9 @@ class WeightAverage:
 
     def swap(self) -> None:
         self._settle()
-        for index, live in enumerate(self._live):
-            held = live.to("cpu", copy=True)
-            live.copy_(self._average[index])
-            self._average[index] = held
+        # One buffer for all, since the allocator would keep one for each.
+        spare = torch.empty(max(map(Tensor.numel, self._average), default=0))
+        for average, live in zip(self._average, self._live, strict=True):
+            held = spare[: live.numel()].view(live.shape).copy_(live)
+            live.copy_(average)
+            average.copy_(held)

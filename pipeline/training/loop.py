@@ -26,7 +26,6 @@ from pipeline.training.position import Position
 from pipeline.training.progress import Epoch, Progress
 from pipeline.training.recipe import Recipe
 from pipeline.training.recovery import Recovery, require_finite
-from pipeline.training.sharding import gathered
 from pipeline.training.table_rows import TableRows
 
 # Streams the rows of the given slices, in order.
@@ -56,9 +55,13 @@ class TowerLoop:
         self.recovery = Recovery(self.engine, recipe, self.progress, rows.new)
         self._saved_at = time.perf_counter()
 
-    def run(self, report: Callable[[Epoch], object] = lambda _: None) -> None:
+    def run(
+        self, report: Callable[[Epoch], object] = lambda _: None, wants_checkpoint: Callable[[], bool] = bool
+    ) -> None:
         """Trains on from the newest checkpoint. The best epoch scores the held-out rows, and then learns them."""
+        self._wants_checkpoint = wants_checkpoint
         self._train(report)
+        self.recovery.make_room()
         checkpoints.load(self.engine.weights(), self.progress.weights(self.progress.best.number))
         prepared, catch_up = self.recipe.prepared, replace(self.recipe, split=CATCH_UP)
         before, after = (HELD_OUT[:1], HELD_OUT[1:]) if prepared.tests_last else (HELD_OUT, ())
@@ -164,7 +167,7 @@ class TowerLoop:
     def _meet(self, loss: Tensor) -> tuple[float, bool]:
         """The sum of the workers' losses, and whether any of them finds a checkpoint due."""
         is_due = time.perf_counter() - self._saved_at >= self.recipe.settings.run.checkpoint_seconds
-        shared = torch.stack([loss, loss.new_tensor(is_due)])
+        shared = torch.stack([loss, loss.new_tensor(is_due or self._wants_checkpoint())])
         dist.all_reduce(shared)
         total, votes = shared.tolist()
         require_finite(total)
@@ -182,7 +185,7 @@ class TowerLoop:
         mine, merged = Metrics(), Metrics()
         for _, rows, logits in self._score("valid", stream):
             mine.add(logits, rows.label, rows.weights)
-        for metrics in gathered(mine):
+        for metrics in checkpoints.gathered(mine):
             merged.merge(metrics)
         require_finite(merged.loss)
         # On too few clicks an AUC is noise, and the last epoch is kept whatever it scores.

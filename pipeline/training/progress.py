@@ -1,13 +1,15 @@
 """A tower's record of its epochs. It decides early stopping, and which checkpoints count."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from upath import UPath
 
 from pipeline.formats.document import Document
-from pipeline.storage import remove
+from pipeline.storage import names_in, remove
 from pipeline.training.position import Position
+from pipeline.training.recipe import MOST_BATCH_ROWS
 
 # Smaller gains in validation AUC do not put off early stopping.
 MIN_GAIN = 1e-4
@@ -44,6 +46,14 @@ class Epoch:
         return self.auc > best.auc + self.valid.get("margin", 0)
 
 
+@dataclass(frozen=True)
+class Moment:
+    """Of a checkpoint: the epochs that were finished, and the place in the next."""
+
+    epochs: int
+    position: Position | None
+
+
 class _StoredProgress(Document):
     """Its version is also that of the checkpoints that it points to."""
 
@@ -52,6 +62,8 @@ class _StoredProgress(Document):
     finished: list[Epoch]
     running: Epoch | None
     position: Position | None = None
+    earlier: Moment | None = None
+    most_batch_rows: int = MOST_BATCH_ROWS
 
 
 @dataclass
@@ -61,6 +73,10 @@ class Progress:
     running: Epoch | None = None
     # Of the newest checkpoint, if that is within an epoch.
     position: Position | None = None
+    # Of the checkpoint before it, which stays until the next is due in case the newest is damaged.
+    earlier: Moment | None = None
+    # The default's limit on the cluster where training began.
+    most_batch_rows: int = MOST_BATCH_ROWS
 
     @classmethod
     def read(cls, folder: UPath) -> Progress:
@@ -68,10 +84,10 @@ class Progress:
         if not path.exists():
             return cls(folder)
         stored = _StoredProgress.read(path)
-        return cls(folder, stored.finished, stored.running, stored.position)
+        return cls(folder, stored.finished, stored.running, stored.position, stored.earlier, stored.most_batch_rows)
 
     def write(self) -> None:
-        stored = _StoredProgress(finished=self.finished, running=self.running, position=self.position)
+        stored = _StoredProgress(**{name: getattr(self, name) for name in _StoredProgress.model_fields})
         stored.write(self.folder / "progress.json")
 
     @property
@@ -98,9 +114,25 @@ class Progress:
         """The checkpoint of what else it takes to go on: unaveraged weights and optimizer state."""
         return self.folder / "checkpoints" / f"state-{name}"
 
-    def prune(self) -> None:
-        needed = {self.weights(self.newest).name, self.state(self.newest).name}
-        needed |= {self.weights(self.best.number).name} if self.finished else set()
-        for checkpoint in list((self.folder / "checkpoints").iterdir()):
-            if checkpoint.name not in needed:
-                remove(checkpoint)
+    def remember_newest(self) -> None:
+        """Before it moves on to another checkpoint."""
+        self.earlier = Moment(len(self.finished), self.position) if self.newest else None
+
+    def at_earlier(self) -> Progress:
+        """As it was at the checkpoint before the newest, or at the start if that is gone."""
+        moment = self.earlier or Moment(0, None)
+        return replace(
+            self, finished=self.finished[: moment.epochs], running=None, position=moment.position, earlier=None
+        )
+
+    @property
+    def needed(self) -> set[str]:
+        """The folders of the checkpoints that it takes to go on."""
+        names = {self.weights(self.newest).name, self.state(self.newest).name} if self.newest else set()
+        return names | ({self.weights(self.best.number).name} if self.finished else set())
+
+    def prune(self, needed: Collection[str] | None = None) -> None:
+        needed = self.needed | self.at_earlier().needed if needed is None else needed
+        for name in names_in(self.folder / "checkpoints"):
+            if name not in needed:
+                remove(self.folder / "checkpoints" / name)

@@ -9,10 +9,12 @@ from pipeline.dataset.manifest import Prepared
 from pipeline.dataset.splits import CATCH_UP
 from pipeline.formats.migrations import without_log_bound
 from pipeline.models.schema import Schema
-from pipeline.settings.fit import FitSettings, TrainSettings
+from pipeline.settings.fit import ClusterSettings, FitSettings, TrainSettings
 
 # By default a batch holds at least so many clicks, if it can.
 CLICKS_PER_BATCH = 8
+# Of a default batch, for all CPU workers together or for each GPU. A larger one must leave an epoch so many steps.
+MOST_BATCH_ROWS, LEAST_STEPS = 4096, 1000
 # Without clicks enough to validate on, training takes so many epochs, or more if those have fewer steps than this.
 BLIND_EPOCHS, BLIND_STEPS = 2, 24
 
@@ -25,6 +27,7 @@ class Recipe:
     prepared: Prepared
     # Whose rows train.
     split: str = "train"
+    most_batch_rows: int = MOST_BATCH_ROWS
 
     @property
     def tower(self) -> dict[str, Any]:
@@ -73,9 +76,10 @@ class Recipe:
 
     @property
     def batch_size(self) -> int:
-        """By default a power of two that gives an epoch from scratch about 100 steps, within 128 to 4096."""
+        """By default a power of two that gives an epoch from scratch about 100 steps, within limits."""
         wanted = max(self._first_rows / 100, 4 * CLICKS_PER_BATCH / self.spread**2)
-        return self.train.batch_size or min(max(2 ** round(math.log2(wanted)), 128), 4096)
+        most = min(max(2 ** round(math.log2(self._first_rows / LEAST_STEPS)), MOST_BATCH_ROWS), self.most_batch_rows)
+        return self.train.batch_size or min(max(2 ** round(math.log2(wanted)), 128), most)
 
     @property
     def steps(self) -> int:
@@ -98,3 +102,7 @@ class Recipe:
     def average_power(self) -> int:
         """Trained weights' first steps are worth as much as their last, since they remember more of earlier rows."""
         return 1 if self.is_continued else 6
+
+
+def most_batch_rows(cluster: ClusterSettings) -> int:
+    return MOST_BATCH_ROWS * (cluster.workers if cluster.gpus else 1)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pipeline.dataset.splits import CATCH_UP
 from pipeline.errors import UserError
 from pipeline.training import checkpoints, new_ids, warm_start
+from pipeline.training.allocator import release_freed_memory
 from pipeline.training.averaging import WeightAverage
 from pipeline.training.engine import Engine
 from pipeline.training.position import Position
@@ -44,6 +45,7 @@ class Recovery:
     def start_average(self, recipe: Recipe, step: int) -> None:
         # An earlier one makes room first.
         self.average: WeightAverage | None = None
+        release_freed_memory()
         if recipe.train.average_weights:
             engine = self._engine
             self.average = WeightAverage(engine.local_weights(), step, recipe.average_power, engine.empty_caches)
@@ -52,14 +54,26 @@ class Recovery:
         return self.average.swapped_in() if self.average else nullcontext()
 
     def restore_draws(self) -> None:
-        """Dropout goes on within an epoch as if it had never stopped, given the same workers."""
+        """Dropout goes on within an epoch as if it had never stopped, given the same workers and kind of device."""
         position, draws = self._progress.position, self._draws()
         if position and position.workers == dist.get_world_size():
-            checkpoints.load(draws, self._progress.state(self._progress.newest))
-            self._generator().set_state(*draws.values())
+            checkpoint = checkpoints.open_checkpoint(self._progress.state(self._progress.newest))
+            if all(checkpoint.shapes[key] == state.shape for key, state in draws.items()):
+                checkpoint.load(draws)
+                self._generator().set_state(*draws.values())
+
+    def make_room(self) -> None:
+        """So that no more than two checkpoints are ever on disk."""
+        if self._progress.earlier:
+            self._progress.earlier = None
+            self._record()
 
     def save_weights(self, name: int | str) -> None:
         self._require_finite_weights()
+        self.make_room()
+        self._write_weights(name)
+
+    def _write_weights(self, name: int | str) -> None:
         checkpoints.save(self._engine.weights(), self._progress.weights(name))
 
     def save_caught_up(self) -> None:
@@ -69,20 +83,27 @@ class Recovery:
 
     def finish_epoch(self, epoch: Epoch) -> None:
         """Its weights are saved already."""
+        self._progress.remember_newest()
         self._progress.finished.append(epoch)
         self._progress.position = self._progress.running = None
         self._commit()
 
     def save_position(self, position: Position) -> None:
+        self.make_room()
+        self._progress.remember_newest()
         self._progress.position = replace(position, averaged_at=self.average.step if self.average else 0)
         with self.averaged():
-            self.save_weights(self._progress.newest)
+            self._require_finite_weights()
+            self._write_weights(self._progress.newest)
         self._commit()
 
     def _commit(self) -> None:
         """A checkpoint counts once the record names it."""
         self._require_finite_weights()
         checkpoints.save(self._engine.state() | self._draws(), self._progress.state(self._progress.newest))
+        self._record()
+
+    def _record(self) -> None:
         if dist.get_rank() == 0:
             self._progress.write()
             self._progress.prune()

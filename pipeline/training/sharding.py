@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -16,6 +14,8 @@ from torchrec.distributed.types import ShardingPlan
 
 from pipeline.errors import UserError
 from pipeline.models.schema import Table
+from pipeline.training.checkpoints import gathered
+from pipeline.training.memory import memory_limit
 from pipeline.training.network import Network
 from pipeline.training.planning import Hardware, make_plan, sharders
 from pipeline.training.recipe import Recipe
@@ -43,9 +43,7 @@ def _shared_plan(network: Network, recipe: Recipe, device: torch.device) -> Shar
     """The first worker plans for the smallest of them all."""
     workers = dist.get_world_size()
     gpu_memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
-    gpu_memories, host_memories = zip(
-        *gathered((gpu_memory, psutil.virtual_memory().total // get_local_size(workers))), strict=True
-    )
+    gpu_memories, host_memories = zip(*gathered((gpu_memory, memory_limit() // get_local_size(workers))), strict=True)
     outcome: ShardingPlan | UserError | None = None
     if dist.get_rank() == 0:
         hardware = Hardware(workers, get_local_size(workers), min(gpu_memories) or None, min(host_memories))
@@ -57,13 +55,6 @@ def _shared_plan(network: Network, recipe: Recipe, device: torch.device) -> Shar
     if isinstance(outcome, UserError):
         raise outcome
     return outcome
-
-
-def gathered(value: Any) -> list[Any]:
-    """Every worker's value, by rank."""
-    values: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(values, value)
-    return values
 
 
 def _on_actual_devices(plan: ShardingPlan, device: torch.device) -> ShardingPlan:

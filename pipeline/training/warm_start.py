@@ -3,42 +3,35 @@
 This module needs torch alone, so that a driver without TorchRec can store that state.
 """
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from safetensors.torch import load as from_bytes
 from safetensors.torch import save as to_bytes
-from torch import Tensor
 from upath import UPath
 
 from pipeline.dataset.manifest import WarmStart
+from pipeline.formats.matrices import read_rows, write_matrix
 from pipeline.models.schema import Table
-from pipeline.storage import locate, make_folder, open_ranges
+from pipeline.storage import locate, make_folder
 from pipeline.training import checkpoints
 
 if TYPE_CHECKING:
     from pipeline.training.engine import Engine
 
-CHUNK_ROWS = 2**20
-
 
 def store_optimizers(state: UPath, dims: Mapping[Table, int], folder: UPath) -> None:
-    """From a checkpoint, which holds a pickle and suits one sharding's keys, to plain files."""
+    """From a checkpoint, whose keys suit one sharding, to plain files."""
+    checkpoint = checkpoints.open_checkpoint(state)
+    adam = {key: torch.empty(shape) for key, shape in checkpoint.shapes.items() if key.startswith("adam.")}
+    checkpoint.load(adam)
     make_folder(folder)
-    shapes = checkpoints.shapes(state)
-
-    def read(keys: list[str]) -> dict[str, Tensor]:
-        tensors = {key: torch.empty(shapes[key]) for key in keys}
-        checkpoints.load(tensors, state)
-        return tensors
-
-    (folder / "adam.safetensors").write_bytes(to_bytes(read([key for key in shapes if key.startswith("adam.")])))
+    (folder / "adam.safetensors").write_bytes(to_bytes(adam))
     for table, dim in dims.items():
-        [sums] = read([key for key in shapes if key.endswith(f".{table.name}.momentum1")]).values()
-        (folder / f"table-{table.number}.safetensors").write_bytes(to_bytes({"sums": sums[:, :dim].contiguous()}))
+        [key] = (key for key in checkpoint.shapes if key.endswith(f".{table.name}.momentum1"))
+        write_matrix(folder / f"table-{table.number}.safetensors", "sums", checkpoint.matrix(key, dim))
 
 
 @torch.no_grad()
@@ -62,17 +55,6 @@ def load(engine: Engine, start: WarmStart, tower: str, batch_rows: float) -> Non
 def _fill(table: Any, path: UPath, scale: float) -> None:
     for shard in table.local_shards():
         first_row, first_column = shard.metadata.shard_offsets
-        for start, rows in _read_rows(path, first_row, first_row + len(shard.tensor)):
+        for start, rows in read_rows(path, first_row, first_row + len(shard.tensor)):
             stored = torch.from_numpy(rows[:, first_column : first_column + shard.tensor.shape[1]] * np.float32(scale))
             shard.tensor[start - first_row :][: len(stored), : stored.shape[1]] = stored
-
-
-def _read_rows(path: UPath, first: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Only these rows of the file's one matrix, as far as it goes: in chunks, each with its first row's number."""
-    with open_ranges(path) as stream:
-        header = stream.read(int.from_bytes(stream.read(8), "little"))
-        [(rows, dim)] = (entry["shape"] for entry in json.loads(header).values())
-        stream.seek(8 + len(header) + 4 * dim * min(first, rows))
-        for start in range(first, min(rows, stop), CHUNK_ROWS):
-            count = min(CHUNK_ROWS, min(rows, stop) - start)
-            yield start, np.frombuffer(stream.read(4 * dim * count), np.float32).reshape(count, dim)

@@ -7,8 +7,10 @@ import pytest
 from pipeline.dataset import shuffle
 from pipeline.dataset.rows import Rows, pack_items, unpack_items
 from pipeline.dataset.shards import Shard, ShardSlice, read_slice, scoring_rounds, training_slices, write_shard
+from pipeline.errors import Damaged
 from pipeline.storage import locate
 from pipeline.training.position import Position
+from tests.training.harness import make_rows, with_lists
 
 
 def numbered(start, stop, numeric=1):
@@ -68,3 +70,16 @@ def test_the_shuffle_mixes_a_sorted_log_and_keeps_every_row(tmp_path):
     assert [len(shard) for shard in shards] == pytest.approx([100_000] * 4, abs=shuffle.CHUNK_ROWS)
     for shard in shards:
         assert len(np.unique(shard.row[:500] // 20_000)) >= 18
+
+
+def test_no_flipped_bit_in_a_shard_reads_back_as_other_rows(tmp_path):
+    folder, rows = locate(str(tmp_path)), with_lists(make_rows(40), 1)
+    shard = write_shard(folder / "train", rows)
+    content, refused = (path := folder / "train" / shard.name).read_bytes(), 0
+    for place, bit in enumerate(np.random.default_rng(0).integers(0, 8, len(content))):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 1 << bit]) + content[place + 1 :])
+        try:
+            assert read_slice(folder, ShardSlice("train", shard.name, 0, 40)).to_table().equals(rows.to_table())
+        except Damaged:
+            refused += 1
+    assert refused > len(content) / 2

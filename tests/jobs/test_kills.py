@@ -1,4 +1,5 @@
 import subprocess
+import time
 from contextlib import suppress
 
 import psutil
@@ -8,7 +9,7 @@ from upath import UPath
 
 from pipeline.errors import UserError
 from pipeline.run import lock
-from pipeline.storage import locate, names_in, write_json
+from pipeline.storage import locate, names_in, remove, write_json
 from pipeline.training.progress import Progress
 from tests.jobs.commands import AFNPLUS
 from tests.s3_server import BUCKET, options
@@ -59,3 +60,16 @@ def test_on_object_storage_a_live_lease_is_respected_and_a_dead_one_taken_over(s
     with lock.locked(folder):
         assert (folder / ".lease" / "00000005").exists()
     assert not names_in(folder / ".lease")
+
+
+def test_a_job_whose_lease_was_taken_over_writes_nothing_and_spares_the_new_lease(s3, monkeypatch):
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.2)
+    folder = UPath(f"s3://{BUCKET}/lapsed", **options(s3))
+    with lock.locked(folder):
+        write_json(folder / "before.json", {})
+        (folder / ".lease" / "00000001").write_text('["another", "job"]')
+        time.sleep(0.3)
+        for write in (lambda: write_json(folder / "after.json", {}), lambda: remove(folder / "before.json")):
+            with pytest.raises(UserError, match=r"Another job has taken .*lapsed over"):
+                write()
+    assert (names_in(folder), names_in(folder / ".lease")[-1]) == (["before.json"], "00000001")

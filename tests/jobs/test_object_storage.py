@@ -1,7 +1,12 @@
 import pytest
+from pyarrow.fs import PyFileSystem
+from upath import UPath
 
+from pipeline.run.lock import locked
+from pipeline.runtime import trainers
+from pipeline.storage import names_in, write_json
 from tests.jobs.commands import afnplus
-from tests.s3_server import BUCKET
+from tests.s3_server import BUCKET, TEAM, options
 
 FIT = "fit", f"data.train=s3://{BUCKET}/logs/", "data.label=click"
 
@@ -22,3 +27,13 @@ def test_a_storage_failure_gets_one_sentence(s3, tmp_path, command, changes, sen
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1), result.stderr
     assert sentence in result.stderr
     assert "not-the-secret" not in result.stderr
+
+
+def test_a_store_is_never_asked_for_more_than_the_prefix_that_the_credentials_allow(s3_server):
+    folder = UPath(f"s3://{TEAM}/run", **options(s3_server.environment("team")))
+    with pytest.raises(PermissionError):
+        folder.fs.ls(BUCKET)
+    with locked(folder):
+        write_json(folder / "towers" / "progress.json", {})
+        PyFileSystem(trainers._Storage(folder)).create_dir(f"{TEAM}/run/.ray")
+    assert names_in(folder) == ["towers"]

@@ -10,7 +10,7 @@ from pipeline.daily.kubernetes import OVERRIDES, OWNER, SCHEDULED
 from pipeline.errors import Rejected
 from tests.jobs.commands import environment
 from tests.k8s.api_server import api_server
-from tests.k8s.manifests import OVERLAYS, built, manifest
+from tests.k8s.manifests import OVERLAYS, ROOT, built, manifest
 from tests.servers import await_true
 from tests.support import settings
 
@@ -132,3 +132,11 @@ def test_a_launcher_that_is_told_to_stop_takes_its_rayjob_along(cluster):
     pod.terminate()
     assert pod.wait(30) == 1
     assert not day.rayjobs()
+
+
+def test_only_a_daily_attempt_has_a_deadline_and_the_image_finds_gkes_driver():
+    deadlines = [
+        manifest("RayJob", f"afnplus-{job}")["spec"].get("activeDeadlineSeconds") for job in ("fit", "retrain")
+    ]
+    assert deadlines == [None, 6 * 3600]
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in (ROOT / "k8s" / "Dockerfile").read_text()

@@ -79,7 +79,7 @@ def test_fit_trains_a_worker_on_each_node_and_its_model_scores_and_no_credential
     written = store.cat([entry["name"] for entry in store.find(BUCKET, detail=True).values() if entry["size"]])
     assert b"from the working directory" in written[f"{BUCKET}/scores/_logs/ray.log"]
     assert json.loads(written[f"{RUN}/metrics.json"])["ensemble"]["test"]["rows"] == 1500
-    assert any(name.startswith(f"{RUN}/towers/dnn/checkpoints/state-2/") for name in written)
+    assert any(name.startswith(f"{RUN}/towers/dnn/checkpoints/weights-catch_up/") for name in written)
     assert not [name for name in written if re.search("partial|_spills|lease|shared-", name)]
     everything = b"".join([*written.values(), fit.stdout.encode(), predict.stdout.encode()])
     assert not [key for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY") if cluster[key].encode() in everything]

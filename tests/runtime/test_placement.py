@@ -44,3 +44,17 @@ def test_missing_gpus_are_refused():
 )
 def test_the_last_scoring_tasks_share_the_idle_cpus(tasks, cpus, threads):
     assert task_threads(tasks, cpus) == threads
+
+
+@pytest.mark.parametrize(
+    ("overrides", "nodes", "expected"),
+    [
+        ("cluster.workers=8", [{"CPU": 2}], Placement(1, 1)),
+        ("cluster.workers=8 cluster.gpus=true", [{}], Placement(1, 1)),
+        ("cluster.workers=2 cluster.cpus=8", [{}], Placement(1, 8)),
+        ("cluster.workers=2 cluster.cpus=2", [{"CPU": 32}], Placement(2, 2)),
+        ("cluster.workers=8 cluster.cpus=0", [{"CPU": 2}], Placement(1, 0)),
+    ],
+)
+def test_on_a_cluster_that_may_grow_workers_ask_for_what_they_need(overrides, nodes, expected):
+    assert place(settings(*overrides.split()).cluster, 2, nodes, may_grow=True) == expected

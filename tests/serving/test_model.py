@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from enum import Enum
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -122,3 +123,19 @@ def test_a_later_format_a_damaged_file_and_a_wrong_folder_are_refused(fitted, tm
     (folder / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="format version 99"):
         load_model(folder)
+
+
+def test_large_tables_are_mapped_and_a_remote_model_is_copied_once_and_scores_the_same(
+    fitted, model, tmp_path, monkeypatch
+):
+    for module in ("models.embedding", "serving.folder"):
+        monkeypatch.setattr(f"pipeline.{module}.STACKED_VALUES", 1000)
+    monkeypatch.setattr("pipeline.serving.folder.COPIED_BYTES", 0)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    files = fsspec.filesystem("memory")
+    for name in ("old", "new"):
+        files.put(str(fitted.model), f"/{name}", recursive=True)
+    loaded = [load_model(f"memory:///{name}") for name in ("old", "new", "new")]
+    [copy] = tmp_path.glob("afnplus.models-*/*/towers")
+    assert Path("/proc/self/maps").read_text().count(f"{copy}/afn/table-0.safetensors\n") == 2
+    assert all((one.predict(ROWS) == model.predict(ROWS)).all() for one in loaded)

@@ -119,7 +119,7 @@ def test_a_file_that_a_manifest_lists_is_made_again_when_lost(tmp_path, capsys):
     before = snapshot(run_stage("fit", tmp_path, *small).model)
     lost = [next(tmp_path.glob(part)) for part in ("prepared/train/*", "towers/lr/logits/test/*", "model/towers/*/*")]
     lost[1].write_bytes(b"cut short")
-    with pytest.raises(UserError, match=r"parquet has 9 bytes.*Run `afnplus train`"):
+    with pytest.raises(UserError, match=r"parquet is damaged: it has 9 bytes.*Run `afnplus train`"):
         run_stage("combine", tmp_path, *small)
     for path in (lost[0], lost[2]):
         path.unlink()
@@ -142,10 +142,10 @@ def recombine(fitted, tmp_path, change):
     folder = copy_run(fitted, tmp_path)
     shutil.rmtree(folder / "combiner")
     for path in (folder / "towers" / "dnn" / "logits" / "valid").iterdir():
-        pq.write_table(change(pq.read_table(path)), path)
+        pq.write_table(change(pq.read_table(path)).replace_schema_metadata(), path)
     # As in a run of release 0.2, which recorded no files.
     manifest = folder / "towers" / "dnn" / "_manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"files": {}}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"files": {}, "checksum": None}))
     return run_stage("combine", folder).combiner.manifest()
 
 

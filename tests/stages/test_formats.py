@@ -92,7 +92,7 @@ def test_a_run_of_format_1_is_recognised_and_resumes_from_its_checkpoints(tmp_pa
     for made in ("model", "combiner", "towers/afn/logits"):
         shutil.rmtree(folder / made)
     (folder / "towers" / "afn" / "_manifest.json").unlink()
-    checkpoints = snapshot(folder / "towers" / "afn" / "checkpoints")
+    checkpoints = snapshot(folder / "towers" / "afn" / "checkpoints" / "weights-2")
     run_stage("fit", folder, *overrides)
     assert snapshot(folder / "towers" / "afn" / "checkpoints") == checkpoints
     assert_as_stored(folder, stored["ensemble"]["test"], 1e-5)

@@ -25,7 +25,7 @@ from pipeline.stages.retrain import retrain
 from pipeline.storage import locate
 from pipeline.training.recipe import Recipe
 from tests.daily_log import ADS_PER_DAY, changed, date, day_rows, shuffled_labels, write_day
-from tests.support import prepared_rows, run_predict, settings, snapshot
+from tests.support import damage, prepared_rows, run_predict, settings, snapshot
 
 pytestmark = pytest.mark.usefixtures("standing_worker")
 
@@ -165,6 +165,23 @@ def test_a_warm_start_stops_at_a_column_that_comes_to_give_the_label_away(folder
     write_day(folder / "log", 7, changed(rows, **{column: np.where(is_marked, value, rows[column])}))
     with pytest.raises(UserError, match=f"given away by '{column}'"):
         run_day(folder, 7)
+
+
+def test_damaged_optimizers_mean_a_new_start_and_a_damaged_model_stops_the_day(folder):
+    write_day(folder / "log", 7)
+    version = registry_of(folder).version(live(folder).name)
+    damage(version / "optimizers/dnn/table-0.safetensors")
+    assert assignment(folder, 7).from_scratch.endswith("optimizers/dnn/table-0.safetensors is damaged")
+    damage(version / "model/encoders/field-0.safetensors")
+    with pytest.raises(UserError, match=r"field-0\.safetensors is damaged.* roll its registry back"):
+        run_day(folder, 7)
+
+
+def test_a_failure_in_the_report_does_not_stop_the_day(folder, monkeypatch):
+    monkeypatch.setattr("pipeline.stages.fit.write_report", lambda *_: 1 / 0)
+    write_day(folder / "log", 7)
+    run_day(folder, 7)
+    assert live(folder).date == date(7)
 
 
 def test_a_new_start_on_a_promoted_day_is_compared_with_the_version_before_it(replay, folder):

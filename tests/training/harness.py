@@ -2,7 +2,7 @@
 
 import os
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -11,13 +11,13 @@ from multiprocessing import get_context
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 from pipeline.dataset.manifest import Prepared
 from pipeline.dataset.rows import Rows, pack_items
 from pipeline.dataset.shards import read_slice, write_shard
 from pipeline.evaluation.metrics import sigmoid
 from pipeline.models.schema import Feature, Table
+from pipeline.training.checkpoints import open_checkpoint
 from pipeline.training.engine import Engine
 from pipeline.training.loop import TowerLoop
 from pipeline.training.recipe import Recipe
@@ -115,12 +115,24 @@ def make_engine(recipe):
     return Engine(recipe, counts_of(recipe), CPU)
 
 
-def run_loop(recipe, prepared, folder):
+def make_loop(recipe, prepared, folder):
     counts = partial(TableRows.load, prepared) if (prepared / "encoders").exists() else counts_of
-    TowerLoop(recipe, counts, partial(map, partial(read_slice, prepared)), folder, CPU).run()
+    return TowerLoop(recipe, counts, partial(map, partial(read_slice, prepared)), folder, CPU)
+
+
+def run_loop(recipe, prepared, folder):
+    make_loop(recipe, prepared, folder).run()
     dist.barrier()
 
 
+def run_epochs(recipe, prepared, folder):
+    """And dies after the last one's checkpoint."""
+    with suppress(ZeroDivisionError):
+        make_loop(recipe, prepared, folder).run(lambda epoch: 1 / (epoch.number - recipe.epochs))
+
+
 def whole_state(folder):
-    dcp_to_torch_save(folder, folder / "whole.pt")
-    return torch.load(folder / "whole.pt")
+    """By dotted keys."""
+    checkpoint = open_checkpoint(folder)
+    checkpoint.load(state := {key: torch.empty(shape) for key, shape in checkpoint.shapes.items()})
+    return state

@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import fbgemm_gpu
 import pytest
@@ -30,3 +31,25 @@ def test_a_build_that_does_not_load_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "fbgemm_gpu", None)
     with pytest.raises(UserError, match=r"fbgemm does not load.*AFNPLUS_DEVICE=cpu"):
         kernels.load_kernels()
+
+
+@pytest.mark.parametrize(
+    ("fbgemm", "major", "refusal"),
+    [
+        ("1.9.0", 7, "no kernels for the Tesla T4"),
+        ("1.9.0+cpu", 9, "AFNPLUS_DEVICE=cuda"),
+        ("1.9.0", 8, None),
+        ("1.9.0+cu130", 12, None),
+    ],
+)
+def test_a_card_that_fbgemm_has_no_kernels_for_is_refused_before_any_work(
+    monkeypatch, tmp_path, fbgemm, major, refusal
+):
+    install(monkeypatch, fbgemm, "2.14.1")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr(
+        "torch.cuda.get_device_properties", lambda _: SimpleNamespace(name="Tesla T4", major=major, minor=5)
+    )
+    monkeypatch.setattr("pipeline.stages.fit.Fit.prepare", lambda _: 1 / 0)
+    with pytest.raises(UserError if refusal else ZeroDivisionError, match=refusal):
+        run_stage("fit", tmp_path / "run", "cluster.gpus=true", "train.precision=fp32")

@@ -1,6 +1,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from tests.training.harness import (
     TABLE_SIZES,
     counts_of,
     make_engine,
+    make_loop,
     make_recipe,
     make_rows,
     run_loop,
@@ -133,17 +135,17 @@ def test_a_warm_start_carries_weights_and_optimizers_into_grown_tables(one_worke
     two_workers(save_started, grown(warm_start=start), folder / "warm", 0)
 
     old, expected, warm = (whole_state(folder / name) for name in ("old", "fresh", "warm"))
-    expected |= {"tower": old["tower"], "adam": old["adam"]}
-    stored = [sums[:, :10] for table in old["adagrad"].values() for sums in table.values()]
+    expected |= {key: tensor for key, tensor in old.items() if key.startswith(("tower", "adam"))}
+    stored = [sums[:, :10] for key, sums in old.items() if key.startswith("adagrad")]
     # Half for the days that have passed, and sixteen times for batches of 100 rows.
     scale, least_median = 8, new_ids.least_median(stored)
     for table in dims:
-        key, rows = checkpoints.table_key(table), [row for row in range(table.rows) if row != 40]
-        expected["tables"][key][rows, :10] = old["tables"][key][rows, :10]
-        [new_sums], [old_sums] = (state["adagrad"][f"tables.{key}"].values() for state in (expected, old))
+        key, rows = f"tables.{checkpoints.table_key(table)}", [row for row in range(table.rows) if row != 40]
+        expected[key][rows, :10] = old[key][rows, :10]
+        new_sums, old_sums = (state[f"adagrad.{key}.{table.name}.momentum1"] for state in (expected, old))
         new_sums[rows, :10] = old_sums[rows, :10] * scale
         new_sums.clamp_(min=scale * least_median / 2)
-    first = expected["tables"][checkpoints.table_key(next(iter(dims)))]
+    first = expected["tables.embedding_bags.field0.weight"]
     first[[40, 100]] = first[0].clone()
     torch.testing.assert_close(warm, expected, rtol=0, atol=0)
 
@@ -175,8 +177,52 @@ def test_the_catch_up_follows_the_scores_and_repeats_exactly(two_workers, folder
 
     progress = Progress.read(folder / "caught up")
     best, final = (whole_state(progress.weights(name)) for name in (progress.best.number, "catch_up"))
-    before, after = (state["tables"]["embedding_bags.field0.weight"] for state in (best, final))
+    before, after = (state["tables.embedding_bags.field0.weight"] for state in (best, final))
     assert not torch.equal(before[:53], after[:53])
     assert torch.equal(after[[60, 119]], before[[0, 0]])
     two_workers(catch_up, make_recipe("dnn", shards, *overrides, sizes=[120, 7, 3, 2]), folder, progress.folder)
     torch.testing.assert_close(whole_state(progress.weights("catch_up")), final, rtol=0, atol=0)
+
+
+def save_in_small_pieces(recipe, folder):
+    with patch.object(checkpoints, "PIECE_VALUES", 50):
+        save_started(recipe, folder, 0)
+
+
+@pytest.mark.parametrize("sharding", ["row_wise", "column_wise"])
+def test_tables_are_saved_and_exported_in_pieces(one_worker, two_workers, folder, sharding, monkeypatch):
+    recipe = make_recipe("dnn", {"train": [Shard("only", 200)]}, f"cluster.sharding={sharding}")
+    one_worker(save_started, recipe, folder / "whole", 0)
+    two_workers(save_in_small_pieces, recipe, folder / "pieces")
+    torch.testing.assert_close(whole_state(folder / "pieces"), whole := whole_state(folder / "whole"), rtol=0, atol=0)
+    monkeypatch.setattr(checkpoints, "PIECE_VALUES", 70)
+    [table] = checkpoints.read_tables(folder / "pieces", {recipe.schema.features[0].table: 10})
+    assert max(map(len, pieces := list(table.pieces))) == 5
+    assert (np.concatenate(pieces) == whole["tables.embedding_bags.field0.weight"][:, :10].numpy()).all()
+
+
+def resume_on_another_kind_of_device(recipe, prepared, folder):
+    """A GPU's generator has a state of 16 bytes."""
+    with patch.object(Recovery, "_draws", lambda _: {"draws0": torch.zeros(16, dtype=torch.uint8)}):
+        run_until(recipe, prepared, folder, 20)
+    return len(run_until(recipe, prepared, folder, None))
+
+
+def test_a_checkpoint_from_within_an_epoch_on_gpus_resumes_on_cpus(one_worker, folder):
+    shards = write_splits(folder, train=[20_000], valid=[100], test=[50])
+    recipe = make_recipe("dnn", shards, "train.epochs=1", "train.batch_size=400", "run.checkpoint_seconds=0")
+    assert one_worker(resume_on_another_kind_of_device, recipe, folder, folder / "tower") == [50 - 16]
+
+
+def run_when_asked(recipe, prepared, folder):
+    """The steps after which a checkpoint was saved. Only the first worker hears of the wish."""
+    tower, steps = make_loop(recipe, prepared, folder), []
+    tower.recovery.save_position = lambda position: steps.append(position.step)
+    tower.run(wants_checkpoint=lambda: dist.get_rank() == 0 and not steps)
+    return steps
+
+
+def test_all_workers_save_a_checkpoint_when_the_job_is_about_to_end(two_workers, folder):
+    shards = write_splits(folder, train=[40_000], valid=[100], test=[50])
+    recipe = make_recipe("dnn", shards, "train.epochs=1", "train.batch_size=800")
+    assert two_workers(run_when_asked, recipe, folder, folder / "tower") == [[16], [16]]

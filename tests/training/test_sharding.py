@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -45,7 +46,10 @@ def train_sharded(recipe, folder):
 def read_weights(recipe, folder):
     tower = build_tower(recipe.tower, recipe.schema.columns)
     checkpoints.read_tower(folder, tower)
-    return tower, [table.clone() for table in checkpoints.read_tables(folder, tower.table_dims(recipe.schema))]
+    return tower, [
+        torch.tensor(np.concatenate(list(table.pieces)))
+        for table in checkpoints.read_tables(folder, tower.table_dims(recipe.schema))
+    ]
 
 
 def look_up(rows, tables, dim):
@@ -142,8 +146,8 @@ def test_weights_and_optimizer_state_survive_a_change_of_workers(one_worker, two
     two_workers(save_state, recipe, folder / "two again", folder / "one")
 
     original = whole_state(folder / "two")
-    assert all(state["exp_avg_sq"].any() for state in original["adam"].values())
-    assert [tensor.any() for state in original["adagrad"].values() for tensor in state.values()] == [True] * 4
+    assert {bool(tensor.any()) for key, tensor in original.items() if key.endswith("exp_avg_sq")} == {True}
+    assert [tensor.any() for key, tensor in original.items() if key.startswith("adagrad")] == [True] * 4
     torch.testing.assert_close(whole_state(folder / "two again"), original, rtol=0, atol=0)
 
 
