@@ -4,7 +4,6 @@ Memory is what a process has of its own, without mapped files and shared memory.
 """
 
 import argparse
-import re
 import shutil
 import subprocess
 import sys
@@ -80,7 +79,7 @@ def main() -> None:
         given += ["train.epochs=2", "cluster.workers=2", "cluster.sharding=row_wise", "cluster.side_by_side=false"]
         measure("fit", folder, "fit", *given, f"run.dir={folder}/run")
         plan = [sys.executable, "-m", "jobs.plan", *given, f"run.dir={folder}/run"]
-        print(re.sub(r"(?s).*(?=\ndnn worker)", "plan:", subprocess.check_output(plan, text=True)), flush=True)
+        print(subprocess.check_output(plan, text=True), flush=True)
         shutil.rmtree(folder / "run")
         for case, day in (("first retrain", 1), ("warm retrain", 2)):
             measure(case, folder, "retrain", *given, f"registry={folder}/models", f"date=2026-03-{day:02}")

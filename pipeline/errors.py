@@ -7,6 +7,8 @@ from difflib import get_close_matches
 from typing import cast
 
 FULL_DISK = "No space left on device|Disk quota exceeded"
+LOST_SERVER = "(Could not connect|Connection was closed|(Read|Connect) timeout).* endpoint.*"
+LOST_SERVER += "|An error occurred while reading from response stream.*"
 
 
 class UserError(Exception):
@@ -62,9 +64,7 @@ def remedied_by(remedy: str) -> Iterator[None]:
 
 def storage_failure(error: BaseException) -> Unavailable | None:
     """Ray, Arrow and the storage clients wrap these in many ways, and pass on their text."""
-    found = re.search(
-        f"{FULL_DISK}|(Could not connect to|Connection was closed|Read timeout on).* endpoint.*", str(error)
-    )
+    found = re.search(f"{FULL_DISK}|{LOST_SERVER}", str(error))
     return (
         Unavailable(f"Storage failed: {found[0].rstrip('.')}. Once it is back, the same command resumes.")
         if found

@@ -6,7 +6,9 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 
+PREFIX = "afnplus-"
 # Written under the lock, so that no folder is cleared before its owner has come to hold it.
 MARK = ".held"
 
@@ -31,3 +33,11 @@ def clear_abandoned(folders: Iterable[Path]) -> None:
             if (folder / MARK).is_file():
                 with held(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
                     shutil.rmtree(folder)
+
+
+@contextmanager
+def temporary_folder(parent: str | None = None) -> Iterator[str]:
+    """It first clears those of jobs that were killed."""
+    clear_abandoned(Path(parent or gettempdir()).glob(f"{PREFIX}*"))
+    with TemporaryDirectory(prefix=PREFIX, dir=parent, ignore_cleanup_errors=True) as folder, held(Path(folder)):
+        yield folder

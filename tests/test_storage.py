@@ -1,11 +1,14 @@
+import os
 from importlib import import_module
 
+import psutil
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from upath import UPath
 
 from pipeline.daily.registry import Registry
 from pipeline.errors import UserError
+from pipeline.formats.matrices import Matrix, open_matrix, write_matrix
 from pipeline.storage import locate, remove
 
 
@@ -50,3 +53,11 @@ def test_what_another_process_writes_on_an_object_store_is_seen(monkeypatch):
 def test_a_registry_is_refused_where_two_jobs_could_both_create_a_file():
     with pytest.raises(UserError, match="cannot create a file only if it is absent"):
         Registry(UPath("ftp://127.0.0.1/models")).create()
+
+
+def test_a_table_that_is_larger_than_the_memory_is_mapped(tmp_path):
+    rows, path = 2 * psutil.virtual_memory().total // 64, locate(f"{tmp_path}/sparse")
+    write_matrix(path, "weight", Matrix(rows, 16, []))
+    os.truncate(path.path, path.stat().st_size + 64 * rows)
+    assert open_matrix(path, 0)[-1].tolist() == [0] * 16
+    path.unlink()

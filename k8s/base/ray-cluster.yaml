@@ -36,6 +36,12 @@ spec:
             - name: head
               image: afnplus
               securityContext: *container
+              # SIGTERM goes to the pod's first process. The job needs it too, and time for a checkpoint.
+              lifecycle:
+                preStop:
+                  exec: {command: [sh, -c, "pkill -f '^python -m jobs[.]'; pidwait -f '^python -m jobs[.]'; true"]}
+              env:
+                - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "25"}
               envFrom: &storage
                 - secretRef: {name: afnplus-storage}
               resources:

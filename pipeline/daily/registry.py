@@ -144,9 +144,10 @@ class Registry:
     def has_model(self, name: str) -> bool:
         return (self.version(name) / "model" / "manifest.json").is_file()
 
-    def require_whole_model(self, name: str) -> None:
-        with remedied_by(REMEDY):
-            ModelManifest.of(model := self.version(name) / "model").require_whole(model)
+    def require_whole_model(self, name: str, part: str) -> None:
+        anew = "A retrain with from_scratch=true gate.enabled=false checks.enabled=false needs only its encoders."
+        with remedied_by(f"{REMEDY} {anew}"):
+            ModelManifest.of(model := self.version(name) / "model").require_whole(model, part)
 
     def lost_optimizers(self, name: str) -> str | None:
         """Names a file that a warm start needs and cannot have. Release 0.2 listed none."""

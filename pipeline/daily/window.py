@@ -43,8 +43,6 @@ class Window:
         self.model = plan.registry.version(plan.live.name) / "model" if plan.live else None
         scores = plan.rival and (plan.settings.checks.enabled or plan.settings.gate.enabled)
         self.rival = plan.registry.version(plan.rival.name) / "model" if plan.rival and scores else None
-        if plan.live:
-            plan.registry.require_whole_model(plan.live.name)
         self.encoder = Encoder.load(self.model / "encoders") if self.model else None
         self.bad = {day: _unread(reason) for day, reason in plan.listing.refused.items()} | plan.skipped
         self.totals: dict[int, DayTotals] = defaultdict(DayTotals)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from pipeline.features.past_rates import PastCount, PastRate, fit_in_order
 from pipeline.readers.times import DAY
 from pipeline.settings.data import DataSettings, cross_name
 from pipeline.storage import fingerprint
+from pipeline.temporary import temporary_folder
 
 # With fewer periods, too many rows would have no past. With more, the first would fade.
 LEAST_PERIODS, MOST_PERIODS = 4, 16
@@ -82,7 +82,7 @@ def fit_past_rates(
                 yield [cells.keys()[cells.positions[chosen]], roles[chosen], periods.of_rows(block)[chosen]]
 
     path = blocks[0].path.with_name(f"{fingerprint(name)}.rates")
-    with TemporaryDirectory() as scratch, path.open("wb") as stream:
+    with temporary_folder() as scratch, path.open("wb") as stream:
         fields, values = fit_in_order(fields, training_rows(), len(periods), data.max_vocabulary, Path(scratch))
         bounds = [0, *accumulate(sizes)]
         for start, stop in pairwise(bounds):

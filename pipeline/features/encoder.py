@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load, save
 from upath import UPath
 
+from pipeline.errors import Damaged
 from pipeline.features.crosses import with_crosses
 from pipeline.features.few_rows import read_together
 from pipeline.features.fields import Bucketed, Categorical, Field, Hashed, Numeric, Reading
@@ -43,7 +44,9 @@ class StoredEncoder(Document):
     @classmethod
     def of(cls, folder: UPath) -> StoredEncoder:
         """Of a model."""
-        return cls.read(folder / "encoders" / DESCRIPTION)
+        if not (path := folder / "encoders" / DESCRIPTION).exists():
+            raise Damaged(path, "is missing")
+        return cls.read(path)
 
     @property
     def columns(self) -> list[str]:

@@ -20,14 +20,13 @@ class Document(BaseModel):
     @classmethod
     def read(cls, path: UPath) -> Self:
         stored = read_json(path)
+        # Releases up to 0.2 recorded none.
+        if not isinstance(stored, dict) or stored.pop(CHECKSUM, None) not in (None, fingerprint(stored)):
+            raise Damaged(path)
         try:
-            document = cls.model_validate(migrated(cls.FORMAT, dict(stored), path))
+            return cls.model_validate(migrated(cls.FORMAT, stored, path))
         except (ValueError, TypeError, KeyError) as error:
             raise Damaged(path) from error
-        # Releases up to 0.2 recorded none.
-        if (recorded := stored.pop(CHECKSUM, None)) and recorded != fingerprint(stored):
-            raise Damaged(path)
-        return document
 
     def write(self, path: UPath) -> None:
         write_json(path, self._stored())
@@ -54,17 +53,18 @@ class Manifest(Document):
         checksums = {name: checksum(folder / name) for name in files if name.endswith(".safetensors")}
         return self.model_copy(update={"files": files, "checksums": checksums})
 
-    def require_whole(self, folder: UPath) -> None:
+    def require_whole(self, folder: UPath, part: str = "") -> None:
+        """Of the files whose paths start with `part`."""
         listed = file_sizes(folder)
-        # A listing does not follow links, so what it disputes is looked at again.
-        for path, size in ((folder / name, size) for name, size in self.files.items() if listed.get(name) != size):
-            if not path.is_file():
+        for name, size in ((name, size) for name, size in self.files.items() if name.startswith(part)):
+            path = folder / name
+            # A listing does not follow links, so what it disputes is looked at again.
+            if listed.get(name) != size and not path.is_file():
                 raise Damaged(path, "is missing")
-            if (found := path.stat().st_size) != size:
+            if listed.get(name) != size and (found := path.stat().st_size) != size:
                 raise Damaged(path, f"is damaged: it has {found:,} bytes, and was written with {size:,}")
-        for name, recorded in self.checksums.items():
-            if checksum(folder / name) != recorded:
-                raise Damaged(folder / name)
+            if name in self.checksums and checksum(path) != self.checksums[name]:
+                raise Damaged(path)
 
     def lost_file(self, folder: UPath) -> str | None:
         """Names a file that is not as it was written, if there is one."""

@@ -1,6 +1,7 @@
 """A safetensors file of one float32 matrix, which need never be whole in a process's own memory."""
 
 import json
+import mmap
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
@@ -48,7 +49,9 @@ def open_matrix(path: UPath, most_copied: int) -> NDArray[np.float32]:
     with open_ranges(path) as stream:
         rows, columns = shape = _read_shape(stream, path)
         if is_local(path) and rows * columns > most_copied:
-            return np.memmap(path.path, np.float32, "c", stream.tell(), shape)
+            # Writable, as torch wants it, though nothing writes. So no memory need be set aside for it.
+            mapped = mmap.mmap(stream.fileno(), 0, flags=mmap.MAP_PRIVATE | mmap.MAP_NORESERVE)
+            return np.frombuffer(mapped, np.float32, offset=stream.tell()).reshape(shape)
         return np.frombuffer(bytearray(stream.read()), np.float32).reshape(shape)
 
 

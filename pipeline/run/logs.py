@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from upath import UPath
 from pipeline.errors import UserError
 from pipeline.run.background import repeating
 from pipeline.storage import is_local, make_folder
+from pipeline.temporary import temporary_folder
 
 UPLOAD_SECONDS = 60
 
@@ -43,8 +43,13 @@ def _local_copy(log: UPath) -> Iterator[Path]:
     if is_local(log):
         yield Path(log.path)
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         local = Path(folder, log.name)
         local.write_bytes(log.read_bytes() if log.exists() else b"")
-        with repeating(lambda: log.write_bytes(local.read_bytes()), UPLOAD_SECONDS):
+        with repeating(lambda: _upload(local, log), UPLOAD_SECONDS):
             yield local
+
+
+def _upload(local: Path, log: UPath) -> None:
+    make_folder(log.parent)
+    log.write_bytes(local.read_bytes())

@@ -1,5 +1,7 @@
 """Making a run folder forget what rests on a damaged file, so that the job makes it again."""
 
+from collections.abc import Callable
+
 from upath import UPath
 
 from pipeline.errors import Damaged
@@ -10,7 +12,7 @@ from pipeline.storage import remove
 from pipeline.training.progress import Progress
 
 
-def discard(run: Run, damage: Damaged) -> str | None:
+def discard(run: Run, damage: Damaged, is_as_planned: Callable[[], bool]) -> str | None:
     """Says what follows. None if the file is none of the run's to make."""
     match damage.path.removeprefix(f"{run.folder}/").split("/"):
         case ["prepared" | "combiner" as stage, *_]:
@@ -18,6 +20,13 @@ def discard(run: Run, damage: Damaged) -> str | None:
             if damage.path.endswith(STARTED):
                 _remove(run.folder / stage, STARTED)
             return "the data is to be prepared again" if stage == "prepared" else "the combiner is to be fitted again"
+        case [".live", *_]:
+            _remove(run.prepared.folder, MANIFEST)
+            _remove(run.model, model.MANIFEST)
+            return "the data is to be prepared again"
+        case ["model", model.MANIFEST] if not (run.overwrite or is_as_planned()):
+            # Nothing would be left to keep other settings from replacing the model.
+            return None
         case ["model", *_]:
             _remove(run.model, model.MANIFEST)
             return "the model is to be exported again"

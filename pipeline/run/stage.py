@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from upath import UPath
 
-from pipeline.errors import UserError
+from pipeline.errors import Damaged, UserError
 from pipeline.formats.document import StageManifest
 from pipeline.storage import read_json, remove, write_json
 
@@ -43,7 +43,10 @@ class Stage[Manifest: StageManifest]:
     def started_as(self) -> str | None:
         """The fingerprint of the inputs and settings that the folder's content comes from."""
         path = self.folder / STARTED
-        return read_json(path)["fingerprint"] if path.exists() else None
+        match read_json(path) if path.exists() else {"fingerprint": None}:
+            case {"fingerprint": fingerprint}:
+                return fingerprint
+        raise Damaged(path)
 
     def entries(self) -> list[UPath]:
         return list(self.folder.iterdir()) if self.folder.exists() else []

@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 import psutil
 
-from pipeline.temporary import clear_abandoned, held
+from pipeline.temporary import temporary_folder
 
 # Set to Ray's own folder while it runs.
 FOLDER_VARIABLE = "AFNPLUS_EMBEDDED_RAY"
@@ -48,13 +48,7 @@ CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 def embedded_ray(for_tasks: bool = True) -> Iterator[Callable[[], object]]:
     """Gives a function that begins to stop it in the background, which takes two seconds."""
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_FOLDER_LENGTH else "/tmp"
-    # Of jobs that were killed.
-    clear_abandoned(Path(parent).glob("afnplus-*"))
-    with (
-        tempfile.TemporaryDirectory(prefix="afnplus-", dir=parent, ignore_cleanup_errors=True) as folder,
-        held(Path(folder)),
-        socket.socket() as closed,
-    ):
+    with temporary_folder(parent) as folder, socket.socket() as closed:
         # Ray Train would wait 12 s for the dashboard at each trainer's end. A port that refuses spares it that.
         closed.bind(("127.0.0.1", 0))
         dashboard = f"http://127.0.0.1:{closed.getsockname()[1]}"

@@ -75,6 +75,12 @@ class WorkerGroup:
         """Has a file with the cause of each."""
         return self.scratch / "failures" / str(self.number)
 
+    def last_pulse(self) -> float | None:
+        """None before the first, and on some servers for a moment while it is rewritten."""
+        with suppress(FileNotFoundError):
+            return read_json(self.pulse)
+        return None
+
     def take(self, index: int) -> bool:
         """Also true for the job that it had when it was restarted."""
         # Once any group has failed, the driver removes the folder, and none begins another job.

@@ -18,11 +18,12 @@ from pipeline.formats.matrices import Matrix, open_matrix, write_matrix
 from pipeline.models.embedding import STACKED_VALUES
 from pipeline.models.schema import Schema, Table
 from pipeline.models.tower import Tower, build_tower
-from pipeline.serving.manifest import ModelManifest
-from pipeline.storage import copy_into, file_sizes, fingerprint, is_local, make_folder
+from pipeline.serving.manifest import MANIFEST, ModelManifest
+from pipeline.storage import copy_into, file_sizes, fingerprint, is_local, make_folder, remove
 from pipeline.temporary import clear_abandoned, held
 
-COPIED_BYTES, WHOLE = 2**26, ".whole"
+COPIED_BYTES = 2**26
+PARTS = "encoders", "towers"
 
 
 def write_tower(folder: UPath, tower: Tower, tables: Iterable[Matrix]) -> None:
@@ -71,13 +72,26 @@ def on_this_machine(folder: UPath) -> Iterator[UPath]:
         with held(copies, fcntl.LOCK_EX):
             copy.mkdir(exist_ok=True)
             stack.enter_context(held(copy))
-            if not (copy / WHOLE).exists():
-                clear_abandoned(copies.iterdir())
-                copy_into(folder, UPath(copy))
-                (copy / WHOLE).touch()
-        try:
-            manifest.require_whole(UPath(copy))
-        except Damaged as error:
-            (copy / WHOLE).unlink(missing_ok=True)
-            raise Damaged(folder / str(Path(error.path).relative_to(copy)), error.problem) from error
+            was_there = (copy / MANIFEST).exists()
+            if not was_there:
+                _copy(folder, copy, manifest)
+        # A copy that is damaged, as by a cleaner of old files, says nothing of the model.
+        if was_there and manifest.lost_file(UPath(copy)):
+            with held(copies, fcntl.LOCK_EX):
+                if manifest.lost_file(UPath(copy)):
+                    _copy(folder, copy, manifest)
         yield UPath(copy)
+
+
+def _copy(folder: UPath, copy: Path, manifest: ModelManifest) -> None:
+    """Into new files, since other processes may have mapped the old ones."""
+    clear_abandoned(copy.parent.iterdir())
+    for part in (MANIFEST, *PARTS):
+        remove(UPath(copy, part))
+    for part in PARTS:
+        copy_into(folder / part, UPath(copy, part))
+    try:
+        manifest.require_whole(UPath(copy))
+    except Damaged as error:
+        raise Damaged(folder / str(Path(error.path).relative_to(copy)), error.problem) from error
+    manifest.write(UPath(copy, MANIFEST))

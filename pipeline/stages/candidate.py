@@ -62,6 +62,10 @@ class Candidate(Fit):
         task = self.plan
         start = f"warm start from {task.base.name}" if task.base else f"from scratch, since {task.from_scratch}"
         self.terminal.say(f"Version {task.name}: {start}.")
+        if task.live:
+            # From scratch and without the gate and checks, a damaged model can be replaced.
+            needs_weights = task.base or task.settings.gate.enabled or task.settings.checks.enabled
+            task.registry.require_whole_model(task.live.name, "" if needs_weights else "encoders/")
         self.fit()
         # So that its log is whole.
         self.cluster.close()

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from upath import UPath
 
@@ -18,6 +17,7 @@ from pipeline.serving.folder import write_tower
 from pipeline.serving.manifest import MANIFEST, ModelManifest
 from pipeline.settings.fit import ENSEMBLE
 from pipeline.storage import move_into, remove
+from pipeline.temporary import temporary_folder
 from pipeline.training import checkpoints
 from pipeline.training.progress import Progress
 
@@ -27,7 +27,7 @@ def measure(run: Run, towers: Mapping[str, UPath], combiner: Combiner) -> Result
     prepared = run.prepared.finished()
     for split in HELD_OUT:
         is_exported = not prepared.catches_up or (split == "test" and prepared.tests_last)
-        with TemporaryDirectory() as folder:
+        with temporary_folder() as folder:
             rows = prepared.rows(split)
             metrics, grouped = {name: Metrics() for name in results}, dict[str, GroupAuc]()
             for logits, labels, weights, groups in run.tower_logits(towers, split):

@@ -60,13 +60,16 @@ class Fit:
                 return stages()
             except Damaged as damage:
                 self.claim()
-                if not (outcome := discard(self.run, damage)):
+                if not (outcome := discard(self.run, damage, self._is_as_planned)):
                     raise
                 self.terminal.say(f"{damage.path} {damage.problem}, so {outcome}.")
             # It may have been released by now.
             self.cluster.close()
             self.cluster = Cluster(self.settings.cluster, self.run.folder / "logs")
         return stages()
+
+    def _is_as_planned(self) -> bool:
+        return self.run.combiner.started_as() == self._planned()["combiner"]
 
     def fit(self) -> None:
         self._claim_if_begun()

@@ -71,7 +71,7 @@ def _watch(
     while running:
         running = wait(running, POLL_SECONDS, FIRST_COMPLETED).not_done
         if room and running:
-            room.check([read_json(group.pulse) for group in groups.values() if group.pulse.exists()])
+            room.check([group.last_pulse() for group in groups.values()])
         for group in groups.values():
             width, begun = max(len(job.name) for job in group.jobs), group.begun()
             for job in (job for job in begun if job.name not in finished):

@@ -1,5 +1,6 @@
 """Checkpoints of formats 1 and 2, which are torch's distributed ones. They have no checksums."""
 
+import errno
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -37,4 +38,9 @@ class EarlierCheckpoint:
         try:
             yield FsspecReader(str(self._folder), **self._folder.storage_options)
         except (Exception, dcp.CheckpointException) as error:
-            raise storage_failure(error) or Damaged(self._folder) from error
+            # It wraps whatever was raised, a signal too.
+            cause = next(iter(error.failures.values()))[0] if isinstance(error, dcp.CheckpointException) else error
+            is_passing = isinstance(cause, KeyboardInterrupt | MemoryError) or storage_failure(cause)
+            if is_passing or getattr(cause, "errno", None) not in (None, errno.ENOENT, errno.EINVAL):
+                raise cause from None
+            raise Damaged(self._folder) from error

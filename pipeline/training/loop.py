@@ -52,6 +52,8 @@ class TowerLoop:
         self.rank, self.workers = dist.get_rank(), dist.get_world_size()
         self.engine = Engine(recipe, rows := table_rows(recipe), device)
         self.progress = Progress.read(folder)
+        # All must have read it before the first writes it again.
+        dist.barrier()
         self.recovery = Recovery(self.engine, recipe, self.progress, rows.new)
         self._saved_at = time.perf_counter()
 

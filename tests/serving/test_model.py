@@ -138,4 +138,6 @@ def test_large_tables_are_mapped_and_a_remote_model_is_copied_once_and_scores_th
     loaded = [load_model(f"memory:///{name}") for name in ("old", "new", "new")]
     [copy] = tmp_path.glob("afnplus.models-*/*/towers")
     assert Path("/proc/self/maps").read_text().count(f"{copy}/afn/table-0.safetensors\n") == 2
+    (copy / "dnn" / "table-1.safetensors").unlink()
+    loaded.append(load_model("memory:///new"))
     assert all((one.predict(ROWS) == model.predict(ROWS)).all() for one in loaded)

@@ -101,6 +101,14 @@ def test_training_goes_back_to_the_checkpoint_before_a_damaged_one(run, tmp_path
     assert (load_model(again.model).predict(ROWS) == load_model(run.model).predict(ROWS)).all()
 
 
+def test_a_damaged_manifest_lets_no_other_settings_replace_the_model(run, tmp_path):
+    (manifest := (folder := copy_run(run, tmp_path)) / "model" / "manifest.json").write_text("")
+    with pytest.raises(Damaged):
+        run_stage("fit", folder, *SMALL, "seed=5")
+    run_stage("fit", folder, *SMALL)
+    assert manifest.read_bytes() == (run.model / "manifest.json").read_bytes()
+
+
 def test_a_failure_in_the_report_loses_no_model(run, tmp_path, monkeypatch, capsys):
     folder = copy_run(run, tmp_path)
     shutil.rmtree(folder / "model")

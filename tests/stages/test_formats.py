@@ -4,6 +4,7 @@ import shutil
 import tarfile
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from pipeline.serving.manifest import ModelManifest
 from pipeline.stages.compare import Comparison
 from pipeline.stages.retrain import retrain
 from pipeline.storage import locate
+from pipeline.training.checkpoints import open_checkpoint
 from tests.daily_log import changed, date, day_rows, write_day
 from tests.support import metrics_of, run_predict, run_stage, settings, snapshot
 
@@ -122,6 +124,23 @@ def test_an_earlier_afn_stays_unclipped_also_when_its_run_is_exported_again(vers
     shutil.rmtree(tmp_path / "run" / "model")
     run = run_stage("evaluate", tmp_path / "run", *RUN)
     assert ModelManifest.of(run.model).towers["afn"]["log_bound"] is None
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(5, "Input/output error")])
+def test_a_signal_or_a_failing_disk_is_no_damage_to_an_earlier_checkpoint(failure, monkeypatch):
+    checkpoint = open_checkpoint(locate(f"{FORMATS}/1/run/towers/afn/checkpoints/weights-2"))
+    monkeypatch.setattr("torch.load", Mock(side_effect=failure))
+    with pytest.raises(type(failure)):
+        checkpoint.matrix("tables.embedding_bags.field0.weight", 4)
+
+
+def test_a_run_with_checksums_and_a_catch_up_exports_as_it_did(tmp_path):
+    with tarfile.open(FORMATS / "4" / "run.tar.gz") as archive:
+        archive.extractall(tmp_path)
+    rows = pq.read_table(tmp_path / "run" / "synthetic")
+    stored = load_model(tmp_path / "run" / "model").predict(rows)
+    shutil.rmtree(tmp_path / "run" / "model")
+    assert (load_model(run_stage("evaluate", tmp_path / "run", *RUN).model).predict(rows) == stored).all()
 
 
 def test_a_stored_comparison_is_recognised_and_tabulated_again(tmp_path, capsys):

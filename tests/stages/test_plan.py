@@ -53,3 +53,9 @@ def test_prepared_data_is_planned_by_column_name(capsys, fitted):
     lines = plan(capsys, "cluster.workers=2", "cluster.sharding=row_wise", run=fitted)["dnn table"]
     assert lines[0].split()[0] == "user"
     assert all("row_wise" in line for line in lines)
+
+
+@pytest.mark.parametrize(("at_once", "peak"), [(True, 7), (False, 4.5)])
+def test_storage_is_counted_in_copies_of_the_tables(capsys, at_once, peak):
+    lines = plan(capsys, "+schema.tables={user: 62500000}", f"cluster.side_by_side={at_once}")["storage GB"]
+    assert [float(line.split()[-1]) for line in lines] == [8, 8 * peak, 16, 8 * max(peak, 5)]

@@ -177,6 +177,28 @@ def test_damaged_optimizers_mean_a_new_start_and_a_damaged_model_stops_the_day(f
         run_day(folder, 7)
 
 
+def test_a_resumed_day_checks_its_base_and_the_live_models_scores_and_a_new_start_replaces_a_damaged_model(
+    folder, monkeypatch
+):
+    write_day(folder / "log", 7)
+    with monkeypatch.context() as patch:
+        patch.setattr(Candidate, "train", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            run_day(folder, 7)
+    table = registry_of(folder).version(live(folder).name) / "model/towers/dnn/table-1.safetensors"
+    whole = table.read_bytes()
+    damage(table)
+    with pytest.raises(UserError, match=r"table-1\.safetensors is damaged"):
+        run_day(folder, 7)
+    table.write_bytes(whole)
+    damage(next(folder.glob("models/work/*-07-*/.live/logits/test/*")))
+    run_day(folder, 7)
+    damage(registry_of(folder).version(live(folder).name) / "model/towers/dnn/table-1.safetensors")
+    write_day(folder / "log", 8)
+    run_day(folder, 8, "from_scratch=true", "gate.enabled=false", "checks.enabled=false", "window=1", "train.epochs=1")
+    assert live(folder).date == date(8)
+
+
 def test_a_failure_in_the_report_does_not_stop_the_day(folder, monkeypatch):
     monkeypatch.setattr("pipeline.stages.fit.write_report", lambda *_: 1 / 0)
     write_day(folder / "log", 7)
