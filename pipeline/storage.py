@@ -167,7 +167,11 @@ def move_into(source: UPath, target: UPath) -> None:
     """Moves a folder's content file by file, since object storage has no folders to rename."""
     source.fs.invalidate_cache()
     for name, moved in _counterparts(source, target):
-        source.fs.mv(name, moved.path)
+        if source.protocol in OBJECT_STORES:
+            source.fs.cp_file(name, moved.path)
+            source.fs.rm_file(name)
+        else:
+            source.fs.mv(name, moved.path)
     remove(source)
 
 
@@ -185,6 +189,12 @@ def remove(path: UPath) -> None:
         return
     try:
         path.fs.rm(path.path, recursive=True)
+    except PermissionError:
+        # Some S3 servers let only those who may write the whole bucket delete many objects at once.
+        if path.protocol not in S3:
+            raise
+        for name in path.fs.find(path.path):
+            path.fs.rm_file(name)
     except FileNotFoundError:
         # Some S3 servers list an emptied folder for a while, and drop it when they please.
         if path.fs.find(path.path):

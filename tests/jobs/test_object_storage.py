@@ -4,7 +4,7 @@ from upath import UPath
 
 from pipeline.run.lock import locked
 from pipeline.runtime import trainers
-from pipeline.storage import names_in, write_json
+from pipeline.storage import move_into, write_json
 from tests.jobs.commands import afnplus
 from tests.s3_server import BUCKET, TEAM, options
 
@@ -36,4 +36,5 @@ def test_a_store_is_never_asked_for_more_than_the_prefix_that_the_credentials_al
     with locked(folder):
         write_json(folder / "towers" / "progress.json", {})
         PyFileSystem(trainers._Storage(folder)).create_dir(f"{TEAM}/run/.ray")
-    assert names_in(folder) == ["towers"]
+        move_into(folder / "towers", folder / "moved")
+    assert folder.fs.find(folder.path) == [f"{TEAM}/run/moved/progress.json"]
