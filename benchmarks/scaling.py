@@ -2,11 +2,10 @@
 
 Memory is the proportional set size of all the job's processes. Ray's object store, which is shared
 memory, is counted apart. Net memory also leaves out the tables: three copies in training (weights,
-Adagrad's state and the average), and one in each process that scores or exports.
+Adagrad's state and the average), and one that the scoring processes share.
 """
 
 import argparse
-import os
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -66,7 +65,7 @@ def run_size(rows: int, folder: Path, overrides: list[str]) -> tuple[float, floa
         "predict": measured(("predict", f"model={run.model}", f"input={log}", f"output={folder / 'scores'}")),
     }
     tables = 4 * DIM * sum(run.prepared.finished().feature_schema.table_rows)
-    copies = {"prepare": 0, "one epoch": 3, "export": 1, "predict": len(os.sched_getaffinity(0))}
+    copies = {"prepare": 0, "one epoch": 3, "export": 0, "predict": 1}
     net = {stage: peak - copies[stage] * tables for stage, (_, peak, _) in stages.items()}
     print(f"{rows:,} rows, {distinct:,} ids in C3, {tables / GB:.2f} GB of tables")
     for stage, (seconds, peak, store) in stages.items():

@@ -117,7 +117,7 @@ class Drill:
         try:
             code = self.start(registry := self.copy(disk / "models")).wait()
             said = (self.folder / "output").read_text()
-            assert code == 1
+            assert code == 1, (code, said)
             assert said.splitlines()[-1].startswith("afnplus: Storage failed"), said
             assert "Traceback" not in said, said
             assert "goes on from its checkpoint" not in said, said
@@ -135,7 +135,7 @@ class Drill:
             server.kill()
             started, code = time.monotonic(), job.wait()
             said, seconds = (self.folder / "output").read_text().splitlines()[-1][:150], time.monotonic() - started
-            assert code == 1
+            assert code == 1, (code, said)
             assert said.startswith("afnplus: Storage failed"), said
             server.start()
             self.check(f"S3 going away (exit code {code} after {seconds:.0f} s, {said!r})", registry)
@@ -156,7 +156,7 @@ def main():
         assert not any(Path(gettempdir()).glob("afnplus-*/.held")), "a killed job's temporary folder is left"
         for moment, is_due in MOMENTS.items() if "preemption" in arguments.only else ():
             drill.preempt(moment, is_due)
-        for times in (1.5, 4) * ("disk" in arguments.only):
+        for times in (1.5, 3) * ("disk" in arguments.only):
             drill.fill_disk(times)
         if "s3" in arguments.only:
             drill.lose_s3()
