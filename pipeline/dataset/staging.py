@@ -20,6 +20,7 @@ from pipeline.features.crosses import product
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import Span
+from pipeline.readers.values import is_text
 from pipeline.settings.data import DataSettings
 from pipeline.storage import make_folder
 
@@ -105,9 +106,14 @@ def numbered(blocks: Iterable[StagedBlock]) -> list[StagedBlock]:
 
 def _serialised(cells: Cells) -> pa.Buffer:
     """As one Arrow row, which has a list for each array."""
-    arrays = [cells.distinct, pa.array(cells.positions.astype(np.min_scalar_type(len(cells.distinct))))]
-    arrays += [] if cells.lengths is None else [pa.array(cells.lengths)]
-    batch = pa.record_batch({str(i): pa.ListArray.from_arrays([0, len(part)], part) for i, part in enumerate(arrays)})
+    arrays = {
+        "distinct": cells.distinct,
+        "positions": pa.array(cells.positions.astype(np.min_scalar_type(len(cells.distinct)))),
+    }
+    arrays |= {} if cells.lengths is None else {"lengths": pa.array(cells.lengths)}
+    # Up to four passes would hash the text again.
+    arrays |= {"keys": pa.array(cells.keys())} if is_text(cells.distinct.type) else {}
+    batch = pa.record_batch({name: pa.ListArray.from_arrays([0, len(part)], part) for name, part in arrays.items()})
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write(batch)
@@ -115,5 +121,7 @@ def _serialised(cells: Cells) -> pa.Buffer:
 
 
 def _restored(name: str, form: CellFormat, content: bytes | memoryview) -> Cells:
-    distinct, *numbers = (column.values for column in pa.ipc.open_stream(content).read_next_batch().columns)
-    return Cells(name, form, distinct, *(array.to_numpy() for array in numbers))
+    batch = pa.ipc.open_stream(content).read_next_batch()
+    numbers = {part: batch[part].values.to_numpy() for part in batch.column_names[1:]}
+    cells = Cells(name, form, batch["distinct"].values, numbers["positions"], numbers.get("lengths"))
+    return cells.with_keys(numbers["keys"]) if "keys" in numbers else cells

@@ -78,6 +78,11 @@ class Cells:
     def keys(self) -> NDArray[np.int64]:
         return self._keys
 
+    def with_keys(self, keys: NDArray[np.int64]) -> Cells:
+        """As they were found before."""
+        vars(self)["_keys"] = keys
+        return self
+
     @cached_property
     def _keys(self) -> NDArray[np.int64]:
         """A column's vocabulary, past rates and crosses all ask for them."""
