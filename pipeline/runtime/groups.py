@@ -11,7 +11,7 @@ from upath import UPath
 from pipeline.dataset.splits import CATCH_UP
 from pipeline.run.folder import Trained
 from pipeline.run.stage import Stage
-from pipeline.storage import create_json, is_local, names_in, read_json, write_json
+from pipeline.storage import create_json, is_local, names_in, read_json, remove, write_json
 from pipeline.training.progress import Progress
 from pipeline.training.recipe import Recipe, most_batch_rows
 
@@ -43,7 +43,10 @@ class TowerJob:
         kept = [path.name for path in (last if prepared.catches_up else [progress.weights(progress.best.number)])]
         # They carry their own checksums, and an exported model no longer needs them.
         self.stage.finish(Trained(prepared=prepared.fingerprint, tower=self.recipe.tower), ("checkpoints/",))
-        progress.prune(kept if self.is_exported else ())
+        if self.is_exported:
+            progress.prune(kept)
+        else:
+            remove(self.stage.folder / "checkpoints")
 
 
 @dataclass(frozen=True)

@@ -73,3 +73,4 @@ def test_a_job_whose_lease_was_taken_over_writes_nothing_and_spares_the_new_leas
             with pytest.raises(UserError, match=r"Another job has taken .*lapsed over"):
                 write()
     assert (names_in(folder), names_in(folder / ".lease")[-1]) == (["before.json"], "00000001")
+    remove(folder)

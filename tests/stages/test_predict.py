@@ -121,7 +121,7 @@ def test_scores_that_do_not_match_their_manifest_are_made_again(predict, tmp_pat
     pq.write_table(NEW, tmp_path / "in" / "new.parquet")
     first, manifest = predict(), tmp_path / "out" / "_manifest.json"
     if not lists_files:
-        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"files": {}}))
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"files": {}, "checksum": None}))
     damage(next(tmp_path.glob("out/scores-*")))
     assert predict() == first
 
