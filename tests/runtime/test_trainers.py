@@ -1,10 +1,15 @@
+from unittest.mock import Mock
+
 import pytest
 from ray.train import WorkerGroupError
 
 from pipeline.errors import Unavailable
+from pipeline.runtime import trainers
 from pipeline.runtime.failures import Failures
+from pipeline.runtime.groups import WorkerGroup
+from pipeline.runtime.placement import Placement
 from pipeline.storage import locate, read_json
-from tests.support import run_stage
+from tests.support import run_stage, settings
 
 
 @pytest.mark.usefixtures("shared_ray")
@@ -23,3 +28,15 @@ def test_a_full_disk_uses_no_restart(tmp_path):
     errors = {0: RuntimeError("Connection closed by peer"), 1: OSError(28, "No space left on device")}
     with pytest.raises(Unavailable, match=r"^Storage failed: No space left on device\. Once"):
         Failures(locate(str(tmp_path))).after_exception(None, errors)
+
+
+@pytest.mark.parametrize("is_embedded", [True, False])
+def test_workers_wait_hours_for_one_that_writes_a_checkpoint(tmp_path, monkeypatch, is_embedded):
+    monkeypatch.setattr(trainers, "TorchTrainer", trainer := Mock())
+    monkeypatch.setattr(trainers, "prepared_dataset", Mock())
+    monkeypatch.setenv(trainers.FOLDER_VARIABLE, str(tmp_path))
+    if not is_embedded:
+        monkeypatch.delenv(trainers.FOLDER_VARIABLE)
+    folder = locate(str(tmp_path))
+    trainers._fit(WorkerGroup(0, 1, [], folder, folder, 1), Placement(1, 1), settings().cluster)
+    assert trainer.call_args.kwargs["torch_config"].timeout_s == 6 * 3600
