@@ -41,6 +41,11 @@ class Damaged(UserError):
         super().__init__(str(path), problem, remedy)
         self.path, self.problem = str(path), problem
 
+    @property
+    def finding(self) -> str:
+        """Without the remedy, for a job that has one of its own."""
+        return f"{self.path} {self.problem}"
+
     def __str__(self) -> str:
         return "{} {}. {}".format(*self.args)
 

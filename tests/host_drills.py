@@ -13,7 +13,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 from tests.daily_log import date, day_rows
 from tests.jobs.commands import environment
 from tests.s3_server import TEAM, S3Server, client
-from tests.servers import await_port, await_true
+from tests.servers import await_port, await_true, kill_tree
 
 SUBNET, PROGRAMS = "10.77.0", Path(sys.executable).parent
 HEAD = f"{SUBNET}.2"
@@ -70,10 +70,7 @@ class Host:
         """Its link goes first, so that no peer is told."""
         if self._process.poll() is None:
             ip(f"link set {self._link} down")
-            for process in [self._process, *self._process.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-            self._process.wait()
+            kill_tree(self._process)
 
 
 class Drill:

@@ -3,8 +3,9 @@
 import shutil
 import socket
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 
 
@@ -32,3 +33,10 @@ def await_port(port, process, address="127.0.0.1"):
             return probe.connect_ex((address, port)) == 0
 
     await_true(is_open)
+
+
+def kill_tree(root):
+    for process in [root, *root.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    root.wait()

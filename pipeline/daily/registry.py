@@ -18,7 +18,7 @@ from pipeline.dataset.targets import SplitSummary
 from pipeline.errors import Damaged, UserError, did_you_mean, remedied_by
 from pipeline.evaluation.metrics import Results
 from pipeline.formats.document import Document, StageManifest
-from pipeline.run.stage import MANIFEST
+from pipeline.run.stage import Stage
 from pipeline.serving.manifest import REMEDY, ModelManifest
 from pipeline.settings.fit import ENSEMBLE
 from pipeline.storage import creates_atomically, locate, names_in, remove
@@ -151,11 +151,10 @@ class Registry:
 
     def lost_optimizers(self, name: str) -> str | None:
         """Names a file that a warm start needs and cannot have. Release 0.2 listed none."""
-        path = self.version(name) / "optimizers" / MANIFEST
         try:
-            return StageManifest.read(path).lost_file(path.parent) if path.exists() else None
+            return Stage(self.version(name) / "optimizers", StageManifest, "retrain").lost_file()
         except Damaged as error:
-            return f"{error.path} {error.problem}"
+            return error.finding
 
     def find(self, start: str) -> str:
         """The version whose name begins so, as it does with its date."""

@@ -71,7 +71,7 @@ class Manifest(Document):
         try:
             self.require_whole(folder)
         except Damaged as error:
-            return f"{error.path} {error.problem}"
+            return error.finding
         return None
 
 

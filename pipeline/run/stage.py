@@ -42,11 +42,12 @@ class Stage[Manifest: StageManifest]:
 
     def started_as(self) -> str | None:
         """The fingerprint of the inputs and settings that the folder's content comes from."""
-        path = self.folder / STARTED
-        match read_json(path) if path.exists() else {"fingerprint": None}:
-            case {"fingerprint": fingerprint}:
-                return fingerprint
-        raise Damaged(path)
+        if not (path := self.folder / STARTED).exists():
+            return None
+        try:
+            return read_json(path)["fingerprint"]
+        except (KeyError, TypeError) as error:
+            raise Damaged(path) from error
 
     def entries(self) -> list[UPath]:
         return list(self.folder.iterdir()) if self.folder.exists() else []

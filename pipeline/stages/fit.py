@@ -62,7 +62,7 @@ class Fit:
                 self.claim()
                 if not (outcome := discard(self.run, damage, self._is_as_planned)):
                     raise
-                self.terminal.say(f"{damage.path} {damage.problem}, so {outcome}.")
+                self.terminal.say(f"{damage.finding}, so {outcome}.")
             # It may have been released by now.
             self.cluster.close()
             self.cluster = Cluster(self.settings.cluster, self.run.folder / "logs")

@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -28,8 +27,7 @@ def show_plans(settings: PlanSettings, run: Run, terminal: Terminal) -> None:
         name: Recipe(settings, name, prepared, most_batch_rows=most_batch_rows(settings.cluster))
         for name in settings.towers
     }
-    for name, recipe in recipes.items():
-        count_parameters(name, recipe)
+    sizes = [4 * count_parameters(name, recipe)["tables"] for name, recipe in recipes.items()]
     # All are made before any is shown, so that a refusal stands alone.
     plans = {name: _plan(name, recipe, settings) for name, recipe in recipes.items()}
     schema, workers = prepared.feature_schema, settings.cluster.workers
@@ -46,15 +44,15 @@ def show_plans(settings: PlanSettings, run: Run, terminal: Terminal) -> None:
             [str(part.rank), *_gigabytes(part.gpu_memory, part.host_memory)] for part in map(plan.on, range(workers))
         )
         terminal.table((f"{name} worker", "GPU GB", "host GB"), totals)
-    terminal.table(("storage", "GB"), ([use, *_gigabytes(size)] for use, size in _storage(recipes).items()))
+    storage = _storage(sizes, next(iter(recipes.values())))
+    terminal.table(("storage", "GB"), ([use, *_gigabytes(size)] for use, size in storage.items()))
     if len(plans) > 1:
         terminal.say(f"The towers take these workers in turn. Side by side, they need {len(plans) * workers}.")
 
 
-def _storage(recipes: Mapping[str, Recipe]) -> dict[str, int]:
+def _storage(sizes: list[int], recipe: Recipe) -> dict[str, int]:
     """The bytes of the tables' copies. A checkpoint has three: the weights, their average and Adagrad's sums."""
-    sizes = [4 * count_parameters(name, recipe)["tables"] for name, recipe in recipes.items()]
-    model, recipe = sum(sizes), next(iter(recipes.values()))
+    model = sum(sizes)
     # In training, two checkpoints and the best epoch's weights. Finished, the weights and their sums.
     training, finished = 6 + (recipe.epochs > 1), 2
     at_once = model if recipe.settings.cluster.side_by_side else max(sizes)

@@ -4,13 +4,16 @@ A tensor goes in pieces with a checksum each, where torch's own format would cop
 This module needs no TorchRec, so that a driver can export a model.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.distributed as dist
 import xxhash
+from numpy.typing import NDArray
 from torch import Tensor
 from upath import UPath
 
@@ -96,28 +99,32 @@ class Checkpoint:
             if self.shapes.get(key) != tensor.size():
                 raise Damaged(self._folder / INDEX, f"has no {key} of the shape {list(tensor.size())}")
             for row, column, block in _blocks(tensor):
-                self._fill(block, key, row, column)
+                self._fill(block, key, row, column, self._read)
                 # Unless its strides allowed a view.
                 if not _is_sharded(tensor) and block.data_ptr() != tensor.data_ptr():
                     tensor.copy_(block.view(tensor.shape))
 
     def matrix(self, key: str, columns: int) -> Matrix:
         """Without the columns that pad it."""
-        rows, width = self.shapes[key]
-        sizes = ((row, min(_piece_rows(width), rows - row)) for row in range(0, rows, _piece_rows(width)))
-        return Matrix(
-            rows, columns, (self._fill(torch.empty(size, columns), key, row, 0).numpy() for row, size in sizes)
-        )
+        (rows, width), pieces = self.shapes[key], self._tensors[key].pieces
+        # A shard's pieces need not begin where these blocks do, and each would then be read again for the next block.
+        read, step = lru_cache(2 * len({piece.column for piece in pieces}))(self._read), _piece_rows(width)
 
-    def _fill(self, block: Tensor, key: str, row: int, column: int) -> Tensor:
+        def blocks() -> Iterator[NDArray[np.float32]]:
+            for row in range(0, rows, step):
+                self._fill(block := torch.empty(min(step, rows - row), columns), key, row, 0, read)
+                yield block.numpy()
+
+        return Matrix(rows, columns, blocks())
+
+    def _fill(self, block: Tensor, key: str, row: int, column: int, read: Callable[..., Tensor]) -> None:
         dtype = getattr(torch, self._tensors[key].dtype)
         for piece in self._tensors[key].pieces:
             top, bottom = max(row, piece.row), min(row + len(block), piece.row + piece.rows)
             left, right = max(column, piece.column), min(column + block.shape[1], piece.column + piece.columns)
             if top < bottom and left < right:
-                values = self._read(piece, dtype)[top - piece.row :, left - piece.column :]
+                values = read(piece, dtype)[top - piece.row :, left - piece.column :]
                 block[top - row : bottom - row, left - column : right - column] = values[: bottom - top, : right - left]
-        return block
 
     def _read(self, piece: _Piece, dtype: torch.dtype) -> Tensor:
         path, end = _part(self._folder, piece.rank), piece.first_byte + piece.rows * piece.columns * dtype.itemsize

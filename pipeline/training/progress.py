@@ -83,8 +83,7 @@ class Progress:
         path = folder / "progress.json"
         if not path.exists():
             return cls(folder)
-        stored = _StoredProgress.read(path)
-        return cls(folder, stored.finished, stored.running, stored.position, stored.earlier, stored.most_batch_rows)
+        return cls(folder, **dict(_StoredProgress.read(path)))
 
     def write(self) -> None:
         stored = _StoredProgress(**{name: getattr(self, name) for name in _StoredProgress.model_fields})

@@ -4,14 +4,14 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 import requests
 
 from tests.jobs.commands import environment
-from tests.servers import await_port, free_ports
+from tests.servers import await_port, free_ports, kill_tree
 
 PROGRAMS = Path(sys.executable).parent
 # Held to loopback, `ray start` joins no cluster. Let go, it swaps 127.0.0.1 for the machine's routable address.
@@ -54,7 +54,7 @@ def three_nodes(variables):
             # Nodes that shared a folder would unpack a working directory over each other's.
             command += ["--object-store-memory=200000000", f"--temp-dir={home}/{agent}"]
             node = psutil.Popen(command, env=shared, cwd=home, stdout=log, stderr=subprocess.STDOUT)
-            stack.callback(_kill_tree, node)
+            stack.callback(kill_tree, node)
             await_port(agent, node)
         yield shared | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
 
@@ -78,10 +78,3 @@ def newest_job(client, kind, **fields):
     """The nodes of the last job's tasks or actors that have these fields."""
     job, found = jobs(client)[-1]["job_id"], ask(client, f"v0/{kind}?limit=10000")["data"]["result"]["result"]
     return {one["node_id"] for one in found if one.items() >= (fields | {"job_id": job}).items()}
-
-
-def _kill_tree(root):
-    for process in [root, *root.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    root.wait()

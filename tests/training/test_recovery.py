@@ -1,7 +1,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from unittest.mock import patch
+from unittest.mock import create_autospec, patch
 
 import numpy as np
 import pytest
@@ -54,9 +54,7 @@ class Died(Exception):
 
 def run_until(recipe, prepared, folder, last_step):
     """The rows of each step that this worker took, up to where it died."""
-    tower = loop.TowerLoop(
-        recipe, counts_of, lambda slices: (read_slice(prepared, part) for part in slices), folder, CPU
-    )
+    tower = make_loop(recipe, prepared, folder)
     train, fed, steps = tower.engine.train, [], []
 
     def recording(batches, size):
@@ -196,9 +194,15 @@ def test_tables_are_saved_and_exported_in_pieces(one_worker, two_workers, folder
     two_workers(save_in_small_pieces, recipe, folder / "pieces")
     torch.testing.assert_close(whole_state(folder / "pieces"), whole := whole_state(folder / "whole"), rtol=0, atol=0)
     monkeypatch.setattr(checkpoints, "PIECE_VALUES", 70)
+    monkeypatch.setattr(
+        checkpoints.Checkpoint,
+        "_read",
+        read := create_autospec(checkpoints.Checkpoint._read, side_effect=checkpoints.Checkpoint._read),
+    )
     [table] = checkpoints.read_tables(folder / "pieces", {recipe.schema.features[0].table: 10})
     assert max(map(len, pieces := list(table.pieces))) == 5
     assert (np.concatenate(pieces) == whole["tables.embedding_bags.field0.weight"][:, :10].numpy()).all()
+    assert read.call_count == len({call.args for call in read.call_args_list})
 
 
 def resume_on_another_kind_of_device(recipe, prepared, folder):
