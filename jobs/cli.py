@@ -12,6 +12,7 @@ JOBS = {
     "combine": "fit the blend of the trained towers",
     "evaluate": "measure towers and blend, and export the model",
     "predict": "score raw files with an exported model",
+    "export": "write a model as one ONNX graph, which takes raw values",
     "retrain": "train on a day of a log, gate the model, and promote it in a registry",
     "backtest": "replay a log's last days as retrain would, and score each next day",
     "models": "list, promote and roll back a registry's versions",

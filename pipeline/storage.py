@@ -167,12 +167,16 @@ def move_into(source: UPath, target: UPath) -> None:
     """Moves a folder's content file by file, since object storage has no folders to rename."""
     source.fs.invalidate_cache()
     for name, moved in _counterparts(source, target):
-        if source.protocol in OBJECT_STORES:
-            source.fs.cp_file(name, moved.path)
-            source.fs.rm_file(name)
-        else:
-            source.fs.mv(name, moved.path)
+        move_file(source / name[len(source.path) :].lstrip("/"), moved)
     remove(source)
+
+
+def move_file(source: UPath, target: UPath) -> None:
+    if source.protocol in OBJECT_STORES:
+        source.fs.cp_file(source.path, target.path)
+        source.fs.rm_file(source.path)
+    else:
+        source.fs.mv(source.path, target.path)
 
 
 def _counterparts(source: UPath, target: UPath) -> Iterator[tuple[str, UPath]]:

@@ -13,6 +13,7 @@ from pipeline.dataset.shards import ShardSlice, read_slice
 from pipeline.dataset.splits import SPLITS
 from pipeline.settings.compare import CompareSettings
 from pipeline.settings.daily import BacktestSettings, ModelsSettings, RetrainSettings
+from pipeline.settings.export import ExportSettings
 from pipeline.settings.fit import FitSettings, PredictSettings
 from pipeline.settings.plan import PlanSettings
 from pipeline.settings.section import validate
@@ -22,6 +23,7 @@ from pipeline.stages.predict import predict
 TOWERS = sorted(path.name.removesuffix(".yaml") for path in (files("conf") / "towers").iterdir())
 KINDS = {
     "predict": PredictSettings,
+    "export": ExportSettings,
     "plan": PlanSettings,
     "retrain": RetrainSettings,
     "backtest": BacktestSettings,

@@ -13,11 +13,12 @@ from benchmarks.steps import Shape, make_afn, make_batch
 from pipeline import models
 from pipeline.models.ops.cross_passes import Passes
 from pipeline.models.ops.tuning import tuned
-from pipeline.models.schema import Column
+from pipeline.models.schema import Feature, Schema, Table
 from pipeline.models.tower import FROM_DATA, Items, Tower, build_tower
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.bfloat16: 2e-2, torch.float16: 2e-2}
-COLUMNS = [Column("seen", True), *(Column(name, False) for name in ("item", "user", "site", "hour"))]
+COLUMNS = "seen", "item", "user", "site", "hour"
+SCHEMA = Schema([Feature(name, "id" if field else "list", Table(field, 2)) for field, name in enumerate(COLUMNS)])
 # A value for any tower's settings.
 SMALL = {
     **dict.fromkeys(["embedding_dim", "attention_dim", "feed_dim", "log_neurons"], 4),
@@ -62,7 +63,7 @@ def tower_findings(device: torch.device, low: torch.dtype) -> Iterator[Finding]:
     for kind in _tower_classes():
         names = [name for name in inspect.signature(kind).parameters if name not in FROM_DATA]
         settings = {"_target_": f"{kind.__module__}.{kind.__name__}"} | {name: SMALL[name] for name in names}
-        tower, rows = tuned(build_tower(settings, COLUMNS)).double(), 200
+        tower, rows = tuned(build_tower(settings, SCHEMA)).double(), 200
         embeddings = torch.randn(rows, len(COLUMNS), tower.embedding_dim, dtype=torch.float64)
         inputs = [embeddings, torch.rand(rows, len(COLUMNS), dtype=torch.float64).clamp(min=0.1)]
         for field, width in tower.itemised.items():

@@ -58,7 +58,7 @@ def _engine_cost(case: str, run: Run, recipe: Recipe, size: int) -> dict[str, fl
 
 def _plain_cost(case: str, run: Run, recipe: Recipe, size: int) -> dict[str, float]:
     """All fields in one table with sparse Adagrad, and neither L2 nor averaging."""
-    rows, tower = prepared_rows(run)[: 2 * TIMED_STEPS * size], tuned(build_tower(recipe.tower, recipe.schema.columns))
+    rows, tower = prepared_rows(run)[: 2 * TIMED_STEPS * size], tuned(build_tower(recipe.tower, recipe.schema))
     table = torch.nn.Embedding(sum(table_rows(run)), tower.embedding_dim, sparse=True)
     optimizers = torch.optim.Adam(tower.parameters(), fused=True), torch.optim.Adagrad(table.parameters())
     offsets = torch.tensor([0, *table_rows(run)[:-1]]).cumsum(0)

@@ -20,11 +20,13 @@ buckets: []
 lists: []
 sequences: []
 timestamps: []
+vectors: []
 ignore: []
 trusted: []
 past_rates: true
 crosses: []
 intersections: []
+shared: []
 
 split: auto
 held_out_share: 0.1

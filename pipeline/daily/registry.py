@@ -203,5 +203,5 @@ class Registry:
         for record in sorted(records, key=lambda record: record.created)[:-count]:
             if record.name not in self.pointer().stack[-2:]:
                 # The manifest goes first, so that a half-deleted model is never promoted.
-                for part in ("model/manifest.json", "optimizers", "model"):
+                for part in ("model/manifest.json", "optimizers", "onnx", "model"):
                     remove(self.version(record.name) / part)

@@ -1,10 +1,12 @@
 """Telling copies of a row, which must share a split, from repeats that are impressions of their own."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from pipeline.features.histograms import LabelCounts, Totals, scrambled
 from pipeline.readers.cells import Cells
@@ -18,6 +20,9 @@ FEW_DISTINCT_ROWS = 200
 def row_hashes(columns: Iterable[Cells], rows: int) -> NDArray[np.int64]:
     mixed = np.zeros(rows, np.uint64)
     for cells in columns:
+        if cells.name in cells.form.vectors:
+            mixed = scrambled(_vector_hashes(cells.distinct), mixed)
+            continue
         # A fraction's key would go through its text.
         is_float = pa.types.is_floating(cells.distinct.type)
         keys = (cells.numbers().view(np.int64) if is_float else cells.keys())[cells.positions]
@@ -25,6 +30,11 @@ def row_hashes(columns: Iterable[Cells], rows: int) -> NDArray[np.int64]:
             keys = np.add.reduceat(scrambled(keys), cells.lengths.cumsum() - cells.lengths)
         mixed = scrambled(keys, mixed)
     return mixed.view(np.int64)
+
+
+def _vector_hashes(vectors: pa.Array) -> NDArray[np.uint64]:
+    numbers, bounds = vectors.values.to_numpy(zero_copy_only=False), pairwise(vectors.offsets.to_numpy().tolist())
+    return np.fromiter((xxh3_64_intdigest(numbers[start:stop]) for start, stop in bounds), np.uint64)
 
 
 def sampled(parts: Iterable[Totals]) -> Totals:

@@ -46,7 +46,7 @@ def event_seconds(cells: Cells, data: DataSettings) -> NDArray[np.int64] | None:
     """Of each distinct value, if all are times that may be their rows'."""
     distinct, form, name = cells.distinct, cells.form, cells.name
     is_another = OTHER_TIME_NAME.search(" ".join(_words(name))) and not names_the_rows_time(name)
-    if cells.lengths is not None or distinct.null_count or not len(distinct) or is_another:
+    if cells.lengths is not None or name in form.vectors or distinct.null_count or not len(distinct) or is_another:
         return None
     read: Callable[[pa.Array, CellFormat], Times] = read_iso
     if values.is_time(distinct.type) or names_a_time(name) or name in data.timestamps:

@@ -74,6 +74,8 @@ class Prepared(StageManifest):
     # Whether the test rows are scored after the catch-up.
     tests_last: bool = False
     text_format: dict[str, Any] = {}
+    # A raw file with test rows.
+    sample_file: str | None = None
     is_synthetic: bool = False
     # For the user: each column's name, kind and description; and what the splits go by.
     columns: list[tuple[str, str, str]] = []
@@ -92,7 +94,8 @@ class Prepared(StageManifest):
 
     @property
     def ids_per_row(self) -> float:
-        return len(self.feature_schema.singles) + self.items_per_row
+        """A vector's value takes the room of an id."""
+        return len(self.feature_schema.singles) + self.items_per_row + self.feature_schema.vector_values
 
     @property
     def catches_up(self) -> bool:

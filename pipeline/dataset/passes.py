@@ -1,7 +1,7 @@
 """What one task does in each pass of `prepare`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,15 +16,18 @@ from pipeline.dataset.splits import CATCH_UP, HELD_OUT, SPLITS, TRAIN
 from pipeline.dataset.staging import StagedBlock
 from pipeline.dataset.targets import Targets, TargetSummary
 from pipeline.features.crosses import with_crosses
-from pipeline.features.encoder import Encoded, Encoder
+from pipeline.features.encoder import Encoded, Encoder, shares_ids
 from pipeline.features.fields import Field
 from pipeline.features.growth import Grown, grow_field
-from pipeline.features.inference import InferredColumn, fit_column
+from pipeline.features.inference import InferredColumn, fit_column, fit_shared
+from pipeline.features.inputs import INPUTS, Input, Uses, collect_texts, infer_input, read_texts
 from pipeline.features.profile import ColumnBlock
+from pipeline.formats.parquet import write_parquet
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import Part, blaming_cells, read_blocks
 from pipeline.settings.data import DataSettings
+from pipeline.storage import fingerprint
 
 SPILLS = "_spills"
 
@@ -58,14 +61,41 @@ def fit(
     return fit_column(name, role, column, data, is_split_by_time)
 
 
+def share(names: Sequence[str], blocks: Sequence[StagedBlock], data: DataSettings) -> InferredColumn:
+    return fit_shared(
+        names, ((block.cells(name), block.roles(), block.spans) for block in blocks for name in names), data
+    )
+
+
 def grow(
     field: Field, blocks: Sequence[StagedBlock], form: CellFormat, decay: float, data: DataSettings, in_catch_up: bool
 ) -> Grown:
     # A cross that was chosen for its past rates is not staged.
     names = [field.column] if field.column in blocks[0].extents else form.derived[field.column]
+    sources = [[name] for name in form.sharing(field.column)] if shares_ids(field, form) else [names]
     roles = ((block, block.roles(in_catch_up)) for block in blocks)
-    column = ((block.crossed(names), own, block.spans) for block, own in roles if (own < 2).any())
+    column = ((block.crossed(one), own, block.spans) for block, own in roles if (own < 2).any() for one in sources)
     return grow_field(field, column, decay, data)
+
+
+def describe_input(
+    work: tuple[Uses, Input | None, bool],
+    blocks: Sequence[StagedBlock],
+    base: UPath | None,
+    encoders: UPath,
+    limit: int,
+) -> Input:
+    """Writes the column's texts. A warm start keeps its base's input, which servers rely on."""
+    uses, given, is_typed_as_text = work
+
+    def column() -> Iterator[Cells]:
+        return (block.cells(uses.name) for block in blocks)
+
+    given = given or infer_input(uses, column, is_typed_as_text)
+    texts = collect_texts(uses, given, column(), read_texts(base or encoders, given), limit)
+    if name := f"{fingerprint(uses.name)}.parquet" if len(texts) else None:
+        write_parquet(encoders / INPUTS / name, texts, write_statistics=False)
+    return replace(given, texts=name)
 
 
 @dataclass(frozen=True)
@@ -106,7 +136,7 @@ def encode(
             np.ascontiguousarray(encoded.ids.T),
             np.ascontiguousarray(encoded.values.T),
             weight=None if weights is None else (weights / encoding.mean_weights[splits]).astype(np.float32),
-            group=columns[data.group].keys()[columns[data.group].positions] if data.group else None,
+            group=columns[data.group].row_keys() if data.group else None,
             lists=[pack_items(*items) for items in encoded.lists],
         )
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -23,15 +23,17 @@ from pipeline.dataset.splitting import Splitter
 from pipeline.dataset.staging import StagedBlock, Tasks, numbered
 from pipeline.dataset.targets import SplitCounts, Targets, TargetSummary
 from pipeline.errors import UserError
+from pipeline.features import inputs
 from pipeline.features.encoder import Encoder
 from pipeline.features.growth import Grown
-from pipeline.features.inference import SET_ASIDE, InferredColumn, encoder_of
+from pipeline.features.inference import SET_ASIDE, InferredColumn, encoder_of, with_vocabulary
 from pipeline.features.past_rate_choice import choose_columns
+from pipeline.features.profile import ID_ROLES
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.libsvm import VALUE
 from pipeline.readers.parts import Part
 from pipeline.settings.data import DataSettings, cross_name
-from pipeline.storage import remove
+from pipeline.storage import locate, remove
 
 # Ids: about 30 MB.
 SHARD_CELLS = 2**22
@@ -46,6 +48,8 @@ class Fields:
     ordered: Sequence[OrderedRates] = ()
     # Of a warm start: each field as it has grown, whose past rates `encoder` does not have yet.
     grown: Sequence[Grown] = ()
+    # The columns that Parquet files hold as text.
+    text_columns: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -68,14 +72,17 @@ class StagedData:
         data, rate, encoding = self.data, self.counts.click_rate, self._write_encoders(folder, run_tasks)
         shards, items = defaultdict[str, list[Shard]](list), Counter[str]()
         gaps = np.zeros((len(encoding.first.fields), 4), np.int64)
-        for written, found in run_tasks(self.blocks, passes.encode, encoding, data, folder):
+        encoded, last_files = run_tasks(self.blocks, passes.encode, encoding, data, folder), {}
+        for block, (written, found) in zip(self.blocks, encoded, strict=True):
             gaps += found
             for split, shard, count in written:
+                last_files[split] = block.spans[-1].path
                 shards[split].append(shard)
                 items[split] += count
         remove(self.scratch)
         items_per_row = items.total() / sum(shard.rows for group in shards.values() for shard in group)
-        shard_rows = max(int(SHARD_CELLS / (len(encoding.first.fields) + items_per_row)), shuffle.CHUNK_ROWS)
+        cells_per_row = len(encoding.first.fields) + items_per_row + encoding.first.schema.vector_values
+        shard_rows = max(int(SHARD_CELLS / cells_per_row), shuffle.CHUNK_ROWS)
         spills = {split: shards.pop(split) for split in ("train", CATCH_UP) if split in shards}
         dealt = [(split, part) for split, own in spills.items() for part in shuffle.deal(own, shard_rows, data.seed)]
         for split, shard in run_tasks(dealt, passes.gather, data.seed, folder):
@@ -90,6 +97,7 @@ class StagedData:
             logit_offset=base_logit + math.log(data.negative_rate),
             click_rate=rate,
             tests_last=encoding.tests_last,
+            sample_file=last_files["test"],
             text_format=data.model_dump(include={"delimiter", "backslash_escapes", "columns", "label"}),
             columns=[(name, column.kind, column.description) for name, column in self.fields.inferred.items()],
             split_by=self.rule.describe(data.group),
@@ -111,10 +119,23 @@ class StagedData:
             )
             final = Encoder([one.field for one in growth[CATCH_UP]], first.cell_format)
             final.save(folder / "final_encoders")
+        self._write_inputs(final, folder / ("encoders" if final is first else "final_encoders"), run_tasks)
         rows = {f"{split}/{table}": one.new_rows for split, own in growth.items() for table, one in enumerate(own)}
         (folder / NEW_ROWS).write_bytes(save(rows))
         tests_last = final is not first and any(block.source == "test" for block in self.blocks)
         return passes.Encoding(first, final, self.fields.ordered, tests_last, self.counts.mean_weights())
+
+    def _write_inputs(self, encoder: Encoder, folder: UPath, run_tasks: Tasks) -> None:
+        base = locate(self.warm_start.version) / "model" / "encoders" if self.warm_start else None
+        earlier = inputs.Inputs.of(base) if base else None
+        if base and not earlier:
+            return
+        uses = inputs.Uses.of(encoder)
+        work = [
+            (own, earlier and earlier.columns[name], name in self.fields.text_columns) for name, own in uses.items()
+        ]
+        found = run_tasks(work, passes.describe_input, self.blocks, base, folder, self.data.max_vocabulary)
+        inputs.Inputs(columns=dict(zip(uses, found, strict=True))).write(folder / inputs.INPUTS / inputs.DESCRIPTION)
 
 
 def stage_data(sources: Sources, data: DataSettings, scratch: UPath, run_tasks: Tasks) -> StagedData:
@@ -156,7 +177,13 @@ def fit_fields(
     form = sources.cell_format(data)
     roles = sources.features | {name: "lists" if form.has_items(name) else None for name in form.derived}
     roles |= {name: "categorical" for name in map(cross_name, data.crosses) if not form.has_items(name)}
+    for name in (name for names in data.shared for name in names):
+        roles[name] = roles[name] or "categorical"
+        if roles[name] not in ID_ROLES:
+            raise UserError(f"data.shared names {name!r}, which holds no ids. If it does, list it in data.categorical.")
     fitted = dict(zip(roles, run_tasks(list(roles.items()), passes.fit, blocks, data, bool(rule.cut_by)), strict=True))
+    for names, shared in zip(data.shared, run_tasks(data.shared, passes.share, blocks, data), strict=True):
+        fitted |= {name: with_vocabulary(name, roles[name], fitted[name], shared) for name in names}
     for made, name in ((made, name) for made, names in form.derived.items() for name in names):
         if fitted[name].fields and not any(field.reading == "id" for field in fitted[name].fields):
             raise UserError(
@@ -170,13 +197,13 @@ def fit_fields(
         raise UserError(f"No column is left to learn from. {reasons}".strip())
     refuse_leaks([name for name, column in inferred.items() if column.gives_label_away], form, data)
     if not (data.past_rates and rule.dated_by):
-        return Fields(inferred, encoder)
+        return Fields(inferred, encoder, text_columns=sources.text_columns)
 
     chosen, periods = choose_columns(inferred, form.derived), Periods.of(counts.training_times)
     ordered = list(run_tasks(chosen, fit_past_rates, blocks, periods, counts.rows[TRAIN], data))
     form = replace(encoder.cell_format, crosses=[*form.crosses, *(names for names in chosen if len(names) > 1)])
     encoder = Encoder.arranged([*encoder.fields, *(field for rates in ordered for field in rates.fields)], form)
-    return Fields(inferred, encoder, ordered)
+    return Fields(inferred, encoder, ordered, text_columns=sources.text_columns)
 
 
 def refuse_leaks(leaks: Sequence[str], form: CellFormat, data: DataSettings) -> None:

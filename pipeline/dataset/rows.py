@@ -21,7 +21,7 @@ class Rows:
     label: NDArray[np.int8]
     # [rows, fields of one id]: table rows.
     ids: NDArray[np.int32]
-    # [rows, numeric fields]
+    # [rows, the schema's values]
     values: NDArray[np.float32]
     # With a mean of 1 in each split.
     weight: NDArray[np.float32] | None = None
@@ -50,7 +50,7 @@ class Rows:
 
     @classmethod
     def empty(cls, schema: Schema) -> Rows:
-        ids, values = np.empty((0, len(schema.singles)), np.int32), np.empty((0, len(schema.numbers)), np.float32)
+        ids, values = np.empty((0, len(schema.singles)), np.int32), np.empty((0, schema.value_count), np.float32)
         lists = [pack_items(np.empty(0, np.int32), np.empty(0, np.int32))] * len(schema.lists)
         return cls(np.empty(0, np.int64), np.empty(0, np.int8), ids, values, lists=lists)
 

@@ -10,7 +10,7 @@ from upath import UPath
 
 from pipeline.dataset.splits import SPLITS
 from pipeline.errors import UserError
-from pipeline.readers.arrays import is_list, is_supported, item_type, source_type
+from pipeline.readers.arrays import holds_text, is_list, is_supported, item_type, source_type
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.files import RawFile, TextFormat, find_files, inspect_files, list_location, with_rows
 from pipeline.readers.listing import Listed
@@ -79,19 +79,34 @@ class Sources:
         dates = (name for name, reason in self.set_aside.items() if reason == DATE_PARTITION)
         return [name for name in dates if all(name in file.columns for file in files)]
 
+    @property
+    def text_columns(self) -> set[str]:
+        typed = {(name, file.type_of(name)) for file in self.train if file.types for name in file.spellings}
+        return {name for name, kind in typed if holds_text(kind)}
+
     def check_crosses(self, data: DataSettings) -> None:
         """For fields that are to be fitted afresh."""
         form = self.cell_format(data)
+        for sharing in data.shared:
+            self._require_ids(sharing, "data.shared")
         for made, names in form.derived.items():
             setting = "data.crosses" if names in data.crosses and made == cross_name(names) else "data.intersections"
-            self.train[0].require(list(names), setting)
-            for name in (name for name in names if name not in self.features):
-                reason = self.set_aside.get(name, "it is the label, the weight, or in data.ignore")
-                raise UserError(f"{setting} names {name!r}, which is no feature: {reason}.")
+            self._require_ids(names, setting)
             if any(made in file.columns for file in self.train):
                 raise UserError(f"{setting} would make a column {made!r}, and the files have one.")
         for names in (names for names in data.crosses if sum(map(form.has_items, names)) > 1):
             raise UserError(f"data.crosses has {names}, and at most one column of a cross may be a list.")
+
+    def _require_ids(self, names: Sequence[str], setting: str) -> None:
+        self.train[0].require(list(names), setting)
+        for name in names:
+            if name not in self.features:
+                reason = self.set_aside.get(name, "it is the label, the weight, or in data.ignore")
+                raise UserError(f"{setting} names {name!r}, which is no feature: {reason}.")
+            if self.features[name] == "vectors":
+                raise UserError(
+                    f"{setting} names {name!r}, which holds vectors. If they are ids, list it in data.lists."
+                )
 
     def cell_format(self, data: DataSettings) -> CellFormat:
         lists = [name for name, role in self.features.items() if role == "lists"]
@@ -110,6 +125,8 @@ class Sources:
             data.crosses,
             data.intersections,
             {name: kind for name, kind in types.items() if kind},
+            vectors=[name for name, role in self.features.items() if role == "vectors"],
+            shared=data.shared,
         )
 
     def versions(self) -> dict[str, list[Any]]:
@@ -160,7 +177,8 @@ def _locations(data: DataSettings) -> dict[str, str | dict[UPath, Listed]]:
 def _role(name: str, types: set[pa.DataType], data: DataSettings) -> str | None:
     declared = data.declared.get(name)
     if declared in (None, "hashed") and any(map(is_list, types)):
-        return "lists"
+        # Lists of fractions are no ids.
+        return "vectors" if not declared and any(pa.types.is_floating(item_type(kind)) for kind in types) else "lists"
     return declared or ("timestamps" if any(is_time(item_type(kind)) for kind in types) else None)
 
 
@@ -177,8 +195,7 @@ def _unusable(
         if len(values) == 1 and all(name in folders for folders in partitions):
             return "constant"
     for kind in sorted(types, key=str):
-        # Lists of fractions are dense vectors, and no ids.
-        if not is_supported(kind) or (is_list(kind) and pa.types.is_floating(item_type(kind))):
+        if not is_supported(kind):
             return f"type {kind} is not supported"
     return None
 

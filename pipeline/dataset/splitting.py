@@ -153,8 +153,7 @@ def _units(block: StagedBlock, rule: SplitRule, data: DataSettings) -> NDArray[n
         return block.get("hashes")
     if rule.unit != "group" or data.group is None:
         return block.row_numbers()
-    cells = block.cells(data.group)
-    groups = cells.keys()[cells.positions]
+    groups = block.cells(data.group).row_keys()
     # Rows without a group have nothing to do with each other.
     return np.where(groups == MISSING_KEY, block.row_numbers() + MISSING_KEY, groups)
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from upath import UPath
 
@@ -113,6 +114,10 @@ def _serialised(cells: Cells) -> pa.Buffer:
     arrays |= {} if cells.lengths is None else {"lengths": pa.array(cells.lengths)}
     # Up to four passes would hash the text again.
     arrays |= {"keys": pa.array(cells.keys())} if is_text(cells.distinct.type) else {}
+    if is_text(cells.distinct.type):
+        spellings = cells.spellings()
+        if pc.not_equal(pc.binary_length(spellings), pc.binary_length(cells.distinct)).true_count:
+            arrays["untrimmed"] = spellings
     batch = pa.record_batch({name: pa.ListArray.from_arrays([0, len(part)], part) for name, part in arrays.items()})
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
@@ -122,6 +127,8 @@ def _serialised(cells: Cells) -> pa.Buffer:
 
 def _restored(name: str, form: CellFormat, content: bytes | memoryview) -> Cells:
     batch = pa.ipc.open_stream(content).read_next_batch()
-    numbers = {part: batch[part].values.to_numpy() for part in batch.column_names[1:]}
-    cells = Cells(name, form, batch["distinct"].values, numbers["positions"], numbers.get("lengths"))
+    arrays = {part: batch[part].values for part in batch.column_names}
+    distinct, untrimmed = arrays.pop("distinct"), arrays.pop("untrimmed", None)
+    numbers = {part: array.to_numpy() for part, array in arrays.items()}
+    cells = Cells(name, form, distinct, numbers["positions"], numbers.get("lengths"), untrimmed)
     return cells.with_keys(numbers["keys"]) if "keys" in numbers else cells

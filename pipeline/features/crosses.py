@@ -12,6 +12,9 @@ from pipeline.readers.cells import Cells
 from pipeline.readers.values import MISSING_KEY
 from pipeline.settings.data import cross_name, intersection_names
 
+# It leaves a hash 59 bits, so that it is its own key.
+CROSS_SHIFT = 5
+
 
 def with_crosses(columns: Mapping[str, Cells], form: CellFormat) -> dict[str, Cells]:
     """Adds each cross and intersection that is not there, and whose columns are."""
@@ -28,7 +31,7 @@ def product(parts: Sequence[Cells]) -> Cells:
     lengths = next((part.lengths for part in parts if part.lengths is not None), None)
     mixed: NDArray[np.uint64] = np.zeros(1, np.uint64)
     for part in parts:
-        keys = part.keys()[part.positions]
+        keys = part.row_keys()
         keys = keys.repeat(lengths) if lengths is not None and part.lengths is None else keys
         mixed = scrambled(keys, mixed)
     return _cells(cross_name([part.name for part in parts]), parts[0].form, _ids(mixed), lengths)
@@ -60,8 +63,7 @@ def _owners(cells: Cells) -> NDArray[np.int64]:
 
 
 def _ids(hashes: NDArray[np.uint64], is_missing: NDArray[np.bool_] | None = None) -> pa.Array:
-    """Of 59 bits, so that each is its own key."""
-    return pa.array((hashes >> 5).view(np.int64), mask=is_missing)
+    return pa.array((hashes >> CROSS_SHIFT).view(np.int64), mask=is_missing)
 
 
 def _cells(name: str, form: CellFormat, items: pa.Array, lengths: NDArray[np.int32] | None) -> Cells:

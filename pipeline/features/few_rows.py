@@ -42,7 +42,7 @@ def read_together(table: pa.Table, names: Sequence[str], form: CellFormat) -> di
     if not 0 < len(table) <= FEW_ROWS:
         return {}
     by_type: dict[tuple[str, str | None], dict[str, pa.ChunkedArray]] = defaultdict(dict)
-    apart = {*form.padded, *form.zonings}
+    apart = {*form.padded, *form.zonings, *form.vectors}
     for name in (name for name in names if not form.has_items(name) and name not in apart):
         column = table[name]
         # An extension type need not be hashable.

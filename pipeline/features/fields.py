@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.features.histograms import run_starts, scrambled
+from pipeline.models.schema import FeatureKind
 from pipeline.readers.cells import Cells
 from pipeline.readers.times import hours, weekdays
 
@@ -14,17 +15,18 @@ UNSEEN_ROW = MISSING_ROW = 0
 # The smallest value that a numeric field takes: its logarithm must stay moderate.
 VALUE_FLOOR = 0.001
 QUANTILES = 1024
+SQUASH_BOUND = 1e3
 CLOCK = {"hour": hours, "weekday": weekdays}
 
 # What a field takes from its column's cells.
-type Reading = Literal["id", "hour", "weekday", "number", "number or text"]
+type Reading = Literal["id", "hour", "weekday", "number", "number or text", "vector"]
 
 
 @dataclass(frozen=True)
 class Field:
     # Its name in a stored model, and what it gives a tower unless its column holds lists.
     kind: ClassVar[str]
-    feature_kind: ClassVar[Literal["id", "number"]] = "id"
+    feature_kind: ClassVar[FeatureKind] = "id"
 
     column: str
     reading: Reading
@@ -40,7 +42,7 @@ class Field:
         raise NotImplementedError
 
     def scales(self, readings: NDArray) -> NDArray:
-        """Of a field that gives a number: in (0, 1]."""
+        """Of a field that gives a number, in (0, 1], or a vector."""
         raise NotImplementedError
 
 
@@ -135,10 +137,14 @@ class Bucketed(Field):
         starts = bucket_starts(counts, buckets)
         return cls(column, "number", np.append(missing, np.add.reduceat(counts, starts)), numbers[starts[1:]])
 
-    def rows(self, readings: NDArray) -> NDArray:
+    @property
+    def missing_row(self) -> int:
+        """The median's, if training had no missing cell."""
         median = np.searchsorted(self.counts.cumsum(), self.counts.sum() / 2)
-        missing = MISSING_ROW if self.counts[MISSING_ROW] else median
-        return np.where(np.isnan(readings), missing, np.searchsorted(self.edges, readings, "right") + 1)
+        return MISSING_ROW if self.counts[MISSING_ROW] else int(median)
+
+    def rows(self, readings: NDArray) -> NDArray:
+        return np.where(np.isnan(readings), self.missing_row, np.searchsorted(self.edges, readings, "right") + 1)
 
 
 def bucket_starts(counts: NDArray, buckets: int) -> NDArray[np.intp]:
@@ -152,4 +158,4 @@ def _ranks(counts: NDArray) -> NDArray[np.float64]:
 
 def _squash(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     """Monotone, and small enough that no difference between two results overflows."""
-    return np.arcsinh(numbers).clip(-1e3, 1e3)
+    return np.arcsinh(numbers).clip(-SQUASH_BOUND, SQUASH_BOUND)

@@ -30,20 +30,24 @@ class Grown(NamedTuple):
 
 def grow_field(field: Field, blocks: Iterable[ColumnBlock], decay: float, data: DataSettings) -> Grown:
     counts, unseen, check = field.counts * decay, LabelCounts(), LeakCheck(field)
+    # The blocks of a shared vocabulary are of several columns. Each is checked as its own field grows.
+    own = LabelCounts()
     for cells, roles, spans in blocks:
         with blaming_cells(spans):
             readings = field.read(cells)
         amounts, rows = training_amounts(cells, roles), field.rows(readings).astype(np.intp)
         times = amounts.sum(axis=1)
         np.add.at(counts, rows, times)
-        check.add(readings, rows, amounts, roles if cells.lengths is not None else None)
+        if cells.name == field.column:
+            check.add(readings, rows, amounts, roles if cells.lengths is not None else None)
         if isinstance(field, Categorical | PastRate):
             is_new = (rows == UNSEEN_ROW) & (times > 0)
-            unseen.add(readings[is_new], amounts[is_new])
+            (own if cells.name == field.column else unseen).add(readings[is_new], amounts[is_new])
+    leaks = check.gives_label_away(own.totals()[1])
+    unseen.add(*own.totals())
     if isinstance(field, PastRate):
         field = field.with_rows(unseen.totals(), decay, data.max_vocabulary)
     keys, amounts = unseen.totals()
-    leaks = check.gives_label_away(amounts)
     if not isinstance(field, Categorical):
         return Grown(replace(field, counts=counts), 0, np.empty(0, np.int64), leaks)
     is_frequent = amounts.sum(axis=1) >= data.min_count

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 type Totals = tuple[NDArray[np.int64], NDArray]
 
 MIN_PENDING = 2**19
+SPLITMIX_FACTORS = tuple(map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)))
+SPLITMIX_SHIFTS = 30, 27, 31
 
 
 class LabelCounts:
@@ -84,10 +86,10 @@ def by_label(labels: NDArray, weights: NDArray | None = None) -> NDArray[np.floa
 
 def scrambled(keys: NDArray, offset: NDArray | int = 0) -> NDArray[np.uint64]:
     """SplitMix64's output for each key. Stored models hash ids with it, so it can never change."""
-    mixed = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + offset
-    mixed = (mixed ^ (mixed >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> 27)) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> 31)
+    mixed = keys.astype(np.uint64) * SPLITMIX_FACTORS[0] + offset
+    mixed = (mixed ^ (mixed >> SPLITMIX_SHIFTS[0])) * SPLITMIX_FACTORS[1]
+    mixed = (mixed ^ (mixed >> SPLITMIX_SHIFTS[1])) * SPLITMIX_FACTORS[2]
+    return mixed ^ (mixed >> SPLITMIX_SHIFTS[2])
 
 
 def to_ordered(numbers: NDArray) -> NDArray[np.int64]:

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from pipeline.features import leaks, statistics
 from pipeline.features.encoder import Encoder
-from pipeline.features.fields import Bucketed, Categorical, Field, Hashed, Numeric, Reading, most_frequent
+from pipeline.features.fields import MISSING_ROW, Bucketed, Categorical, Field, Hashed, Numeric, Reading, most_frequent
 from pipeline.features.histograms import from_ordered, scrambled
 from pipeline.features.profile import ColumnBlock, ColumnProfile, training_amounts
+from pipeline.features.vectors import USUAL_LENGTH_SHARE, fit_vector, training_lengths
 from pipeline.readers.cell_format import CellFormat, SourceType, Zoning
 from pipeline.readers.values import MISSING_KEY
 from pipeline.settings.data import DataSettings
@@ -54,6 +55,8 @@ def fit_column(
     is_split_by_time: bool = False,
 ) -> InferredColumn:
     """`role` is the setting that says what the column is, if any does."""
+    if role == "vectors":
+        return _vectors(name, blocks, name in data.vectors)
     profile = ColumnProfile.of(blocks(), role, data)
     column = _infer(name, role, profile, blocks, data, is_split_by_time)
     if profile.is_times and "times" in profile.errors:
@@ -85,7 +88,7 @@ def _infer(
     has_fractions = np.count_nonzero(numbers != np.floor(numbers)) > STRAY_FRACTIONS * len(numbers)
     # A few numbers among text, such as versions, lose nothing as ids.
     is_numeric = has_fractions and has_few_words and (len(numbers) > statistics.FEW_VALUES or not profile.texts)
-    for suspects in (profile.damaged, profile.dates):
+    for suspects in profile.suspects:
         if suspects.error and 2 * suspects.count >= profile.texts:
             raise suspects.error
     if is_numeric and profile.damaged.error:
@@ -130,6 +133,20 @@ def _never_recur(profile: ColumnProfile, blocks: Iterable[ColumnBlock]) -> bool:
     return True
 
 
+def fit_shared(names: Sequence[str], blocks: Iterable[ColumnBlock], data: DataSettings) -> InferredColumn:
+    """One field for the blocks of all those columns."""
+    name = next((name for name in names if name in data.hashed), names[0])
+    return _ids(name, ColumnProfile.of(blocks, "categorical", data), data, "categorical")
+
+
+def with_vocabulary(name: str, role: str | None, own: InferredColumn, shared: InferredColumn) -> InferredColumn:
+    if not shared.fields:
+        return shared
+    kind = str(role).removesuffix("s") if role in ("lists", "sequences") else shared.kind
+    fields = [replace(field, column=name) for field in shared.fields]
+    return replace(own, kind=kind, description=f"{shared.description}, shared", fields=fields)
+
+
 def encoder_of(inferred: Mapping[str, InferredColumn], form: CellFormat) -> Encoder:
     zonings = {name: column.zoning for name, column in inferred.items() if column.zoning}
     fields = [field for column in inferred.values() for field in column.fields]
@@ -152,6 +169,19 @@ def _numbers(name: str, profile: ColumnProfile, reading: Reading, buckets: int |
     return InferredColumn(
         "buckets" if buckets else "numeric", description, [field], leaks.numbers_give_label_away(amounts, missing)
     )
+
+
+def _vectors(name: str, blocks: Callable[[], Iterable[ColumnBlock]], is_declared: bool) -> InferredColumn:
+    if not (lengths := training_lengths(blocks())):
+        return InferredColumn(SET_ASIDE, "always missing")
+    [(length, count)] = lengths.most_common(1)
+    if count < USUAL_LENGTH_SHARE * lengths.total() and not is_declared:
+        return InferredColumn(SET_ASIDE, f"lists of fractions, of {min(lengths):,} to {max(lengths):,} items")
+    field, gives_label_away = fit_vector(name, length, blocks)
+    if not field.factors.any() and not field.counts.all():
+        return InferredColumn(SET_ASIDE, "constant")
+    description = f"{length:,} numbers, {field.counts[MISSING_ROW] / field.counts.sum():.1%} missing"
+    return InferredColumn("vector", description, [field], gives_label_away)
 
 
 def _clock(name: str, profile: ColumnProfile, zone: str | None) -> InferredColumn:

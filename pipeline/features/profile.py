@@ -15,6 +15,7 @@ from pipeline.readers import times, values
 from pipeline.readers.cell_format import Zoning
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import Span, blaming_cells
+from pipeline.readers.vectors import VECTOR_TEXT
 from pipeline.settings.data import DataSettings
 
 NUMBER_BINS = 2**14
@@ -30,6 +31,7 @@ LOCAL_DATE = (
     "data.time_format, or list it in data.categorical or data.ignore."
 )
 
+VECTORS = "looks like vectors in text, such as {}. List the column in data.vectors, data.categorical or data.ignore."
 # A row's role is twice its split, plus its label. Training rows are split 0.
 VALID = 1
 # A column's cells in one block, its rows' roles, and the files that they came from.
@@ -105,6 +107,7 @@ class ColumnProfile:
             SuspectText(values.DAMAGED_NUMBER, DAMAGED_NUMBER),
             SuspectText(times.LOCAL_DATE, LOCAL_DATE),
         )
+        self.suspects = self.damaged, self.dates, SuspectText(VECTOR_TEXT, VECTORS)
         # These hold for held-out rows too, which must be encoded in the end.
         self.is_times, self.has_text = True, False
         self.zoning: Zoning | None = None
@@ -183,7 +186,7 @@ class ColumnProfile:
         self.texts += int(counts @ is_text)
         if len(self.words) < 2:
             self.words |= set(cells.distinct.filter(is_text & (counts > 0)).unique()[:2].to_pylist())
-        for suspects in (self.damaged, self.dates):
+        for suspects in self.suspects:
             suspects.observe(cells, counts, spans)
 
 

@@ -14,7 +14,7 @@ type Json = dict[str, Any]
 
 
 def _unchanged(stored: Json, path: UPath) -> Json:
-    """The version rose for what lies beside the document."""
+    """The version rose for what lies beside the document, or for keys that an earlier release would pass over."""
     return stored
 
 
@@ -56,15 +56,17 @@ def _give_each_feature_a_spec(stored: Json, path: UPath) -> Json:
 
 # The steps from version 1 on. A key that a version only adds has a default in its document's class.
 MIGRATIONS: dict[str, list[Callable[[Json, UPath], Json]]] = {
-    "encoders": [_list_fields_in_order, _number_the_reading_rules],
-    "model": [_unchanged, _unchanged, _keep_a_models_towers_unbounded],
-    "prepared": [_give_each_feature_a_spec],
+    "encoders": [_list_fields_in_order, _number_the_reading_rules, _unchanged],
+    "model": [_unchanged, _unchanged, _keep_a_models_towers_unbounded, _unchanged],
+    "prepared": [_give_each_feature_a_spec, _unchanged],
     "progress": [_unchanged, _unchanged],
     "checkpoint": [],
     "stage": [_keep_a_trained_tower_unbounded],
     "registry": [],
     "trial": [],
     "backtest": [],
+    "inputs": [],
+    "onnx": [],
 }
 
 

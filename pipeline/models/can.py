@@ -36,6 +36,7 @@ class CAN(Tower):
     def __init__(
         self,
         columns: Sequence[Column],
+        tables: Sequence[int],
         embedding_dim: Size,
         init_std: Positive,
         unit_gain: Positive,
@@ -55,12 +56,13 @@ class CAN(Tower):
         widths, given = (self.mlps * sum(self.layer_sizes), feed_dim), dict[tuple[int, int, int], slice]()
         # Each pair's p and x, as columns of its two tables.
         self.places: list[list[slice]] = []
+        taken = dict.fromkeys(tables, embedding_dim)
         for index, pair in enumerate(self.pairs):
             keys = [(field, side, 0 if independence == "parameter" else index) for side, field in enumerate(pair)]
             for key, field, width in zip(keys, pair, widths, strict=True):
                 if key not in given:
-                    given[key] = slice(self.table_dim(field), self.table_dim(field) + width)
-                    self.itemised[field] = given[key].stop
+                    given[key] = slice(taken[tables[field]], taken[tables[field]] + width)
+                    self.itemised[field] = taken[tables[field]] = given[key].stop
             self.places.append([given[key] for key in keys])
         self.grouping = Grouping()
         self.mlp = mlp(len(columns) * embedding_dim + len(pairs) * sum(unit), hidden, dropout)

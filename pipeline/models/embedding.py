@@ -18,33 +18,47 @@ class FeatureEmbedding(nn.Module):
 
     order: Tensor | None
     numbers: Tensor
+    vectors: Tensor
 
     def __init__(self, schema: Schema, tower: Tower) -> None:
         super().__init__()
         self.schema, self.dim, self.itemised = schema, tower.embedding_dim, tower.itemised
-        found = torch.tensor([*schema.lists, *schema.singles])
+        self.projections = tower.vector_projections
+        found = torch.tensor([*schema.lists, *schema.unpooled, *schema.pooled])
         self.register_buffer("order", None if found.diff().gt(0).all() else found.argsort(), persistent=False)
         self.register_buffer("numbers", torch.tensor(schema.numbers, dtype=torch.long), persistent=False)
+        self.register_buffer("vectors", torch.tensor(schema.vectors, dtype=torch.long), persistent=False)
+
+    @property
+    def whole_fields(self) -> list[int]:
+        return sorted({*self.schema.lists, *self.schema.unpooled, *self.itemised})
 
     def forward(
-        self, singles: Tensor, whole: Mapping[int, Tensor], lengths: Sequence[Tensor], numbers: Tensor
+        self, pooled: Tensor, whole: Mapping[int, Tensor], lengths: Sequence[Tensor], numbers: Tensor
     ) -> tuple[Tensor, Tensor, *tuple[Items, ...]]:
         """The arguments of the tower's `forward`.
 
-        `singles` is [rows, features of one id, dim], and `numbers` [rows, numeric features]. `whole` has the table
-        row of every id of each list or itemised feature, and `lengths` the items in each row of each list.
+        `pooled` is [rows, pooled features, dim], and `numbers` [rows, the schema's values]. `whole` has the table
+        row of every id of each of `whole_fields`, and `lengths` the items in each row of each list.
         """
-        rows, items, means = numbers.shape[0], {}, []
-        for field, counts in zip(self.schema.lists, lengths, strict=True):
+        schema, rows, items, parts = self.schema, numbers.shape[0], {}, []
+        for field, counts in zip(schema.lists, lengths, strict=True):
             vectors = whole[field][:, : self.itemised.get(field, self.dim)]
             items[field] = Items(vectors, torch.repeat_interleave(counts.long(), output_size=vectors.shape[0]))
-            means.append((items[field].total(vectors[:, : self.dim], rows) / counts[:, None])[:, None])
+            parts.append((items[field].total(vectors[:, : self.dim], rows) / counts[:, None])[:, None])
         for field in self.itemised.keys() - items.keys():
             items[field] = Items(whole[field][:, : self.itemised[field]], torch.arange(rows, device=numbers.device))
-        embeddings = torch.cat([*means, singles], dim=1) if means else singles
+        parts += [whole[field][:, None, : self.dim] for field in schema.unpooled]
+        embeddings = torch.cat([*parts, pooled], dim=1) if parts else pooled
         if self.order is not None:
             embeddings = embeddings.index_select(1, self.order)
-        values = numbers.new_ones(rows, len(self.schema.features)).index_copy_(1, self.numbers, numbers)
+        if schema.vectors:
+            pairs = zip(schema.vectors, self.projections, strict=True)
+            terms = [numbers[:, schema.value_places[field]] @ weight / len(weight) ** 0.5 for field, weight in pairs]
+            embeddings = embeddings.index_add(1, self.vectors, torch.stack(terms, dim=1))
+        values = numbers.new_ones(rows, len(schema.features))
+        if schema.numbers:
+            values.index_copy_(1, self.numbers, numbers[:, : len(schema.numbers)])
         return embeddings, values, *(items[field] for field in self.itemised)
 
 
@@ -64,11 +78,11 @@ class LocalTables(nn.Module):
         # The first row stands in for those of the large tables.
         self.register_buffer("stacked", torch.cat([torch.zeros(1, dim), *small.values()]))
         starts = dict(zip(small, accumulate([1, *map(len, small.values())]), strict=False))
-        singles = [schema.features[field].table for field in schema.singles]
+        singles = [schema.features[field].table for field in schema.pooled]
         self.register_buffer("offsets", torch.tensor([starts.get(table, 0) for table in singles], dtype=torch.long))
         self.register_buffer("is_stacked", self.offsets > 0)
         self.large = {place: tables[table] for place, table in enumerate(singles) if table not in small}
-        self.whole = {field: tables[schema.features[field].table] for field in {*schema.lists, *tower.itemised}}
+        self.whole = {field: tables[schema.features[field].table] for field in self.embedding.whole_fields}
 
     def forward(
         self, ids: Tensor, items: Sequence[Tensor], lengths: Sequence[Tensor], numbers: Tensor
@@ -80,6 +94,7 @@ class LocalTables(nn.Module):
             field: torch.embedding(table, listed[field] if field in listed else ids[:, schema.singles.index(field)])
             for field, table in self.whole.items()
         }
+        ids = ids[:, list(map(schema.singles.index, schema.pooled))] if schema.unpooled else ids
         singles = torch.embedding(self.stacked, (ids * self.is_stacked if self.large else ids) + self.offsets)
         for place, table in self.large.items():
             singles[:, place] = torch.embedding(table, ids[:, place])[:, : self.embedding.dim]

@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
 from pipeline.errors import did_you_mean
+
+type FeatureKind = Literal["id", "number", "vector", "list"]
 
 
 class Column(NamedTuple):
@@ -32,14 +35,19 @@ class Table:
 @dataclass(frozen=True)
 class Feature:
     column: str
-    # One id; one id and a number that scales its row; or any number of ids, whose rows are averaged.
-    kind: Literal["id", "number", "list"]
+    # One id; one id and a number that scales its row; one id and a vector whose projection is added to its row; or
+    # any number of ids, whose rows are averaged.
+    kind: FeatureKind
     table: Table
     # Whether its table's first row serves the ids that have none of their own.
     has_unseen_row: bool = False
     # Of a past rate or count: the columns of its ids, and its value where one of those has no past.
     past_of: tuple[str, ...] = ()
     without_past: float | None = None
+    # Of a vector.
+    length: int = 0
+    # Of a cross or an intersection: its raw columns.
+    made_of: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,36 @@ class Schema:
 
     @cached_property
     def singles(self) -> list[int]:
-        return self._of_kind("id", "number")
+        return self._of_kind("id", "number", "vector")
+
+    @cached_property
+    def pooled(self) -> list[int]:
+        """The singles that are looked up together. Any other shares a list's table, and is looked up as an item."""
+        listed = {self.features[field].table for field in self.lists}
+        return [field for field in self.singles if self.features[field].table not in listed]
+
+    @cached_property
+    def unpooled(self) -> list[int]:
+        return sorted({*self.singles} - {*self.pooled})
+
+    @cached_property
+    def vectors(self) -> list[int]:
+        return self._of_kind("vector")
+
+    @cached_property
+    def value_places(self) -> dict[int, slice]:
+        """Each field's columns among a row's values: first the numbers, and then the vectors."""
+        widths = dict.fromkeys(self.numbers, 1) | {field: self.features[field].length for field in self.vectors}
+        bounds = pairwise(accumulate(widths.values(), initial=0))
+        return {field: slice(*pair) for field, pair in zip(widths, bounds, strict=True)}
+
+    @cached_property
+    def value_count(self) -> int:
+        return max((place.stop for place in self.value_places.values()), default=0)
+
+    @property
+    def vector_values(self) -> int:
+        return self.value_count - len(self.numbers)
 
     @cached_property
     def numbers(self) -> list[int]:

@@ -5,13 +5,14 @@ import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from pipeline.models.layers import Logit
-from pipeline.models.schema import Column, Schema, Table
+from pipeline.models.schema import Schema, Table
 
 # The constructor arguments that come from the data, and are no settings.
-FROM_DATA = ("fields", "columns")
+FROM_DATA = ("fields", "columns", "tables")
 
 
 class Bounds:
@@ -49,8 +50,8 @@ class Items(NamedTuple):
 class Tower(nn.Module):
     """Maps one table row per field to a logit. The pipeline owns, shards and trains the tables.
 
-    A subclass's constructor takes its settings and, if it wants them, `fields` (their number) and
-    `columns` (a Column for each). It raises ValueError for data that it does not suit.
+    A subclass's constructor takes its settings and, if it wants them, `fields` (their number), `columns` (a Column
+    for each) and `tables` (the number of each one's table). It raises ValueError for data that it does not suit.
     """
 
     def __init__(self, embedding_dim: int, init_std: float) -> None:
@@ -59,6 +60,8 @@ class Tower(nn.Module):
         self.init_std = init_std
         # The fields that `forward` also gets as Items, in this order, each with its table's width: at least `dim`.
         self.itemised: dict[int, int] = {}
+        # From each vector to an embedding. The pipeline applies them.
+        self.vector_projections = nn.ParameterList()
 
     def table_dim(self, field: int) -> int:
         return self.itemised.get(field, self.embedding_dim)
@@ -95,8 +98,13 @@ def tower_class(target: str) -> type[Tower]:
     return found
 
 
-def build_tower(settings: Mapping[str, Any], columns: Sequence[Column]) -> Tower:
-    arguments = dict(settings)
+def build_tower(settings: Mapping[str, Any], schema: Schema) -> Tower:
+    arguments, tables = dict(settings), [feature.table.number for feature in schema.features]
     kind: Callable[..., Tower] = tower_class(arguments.pop("_target_"))
-    offered = zip(FROM_DATA, (len(columns), columns), strict=True)
-    return kind(**arguments, **{key: value for key, value in offered if key in inspect.signature(kind).parameters})
+    offered = zip(FROM_DATA, (len(tables), schema.columns, tables), strict=True)
+    tower = kind(**arguments, **{key: value for key, value in offered if key in inspect.signature(kind).parameters})
+    for field in schema.vectors:
+        tower.vector_projections.append(
+            tower.init_std * torch.randn(schema.features[field].length, tower.embedding_dim)
+        )
+    return tower

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.readers.cell_format import SourceType
-from pipeline.readers.values import is_time
+from pipeline.readers.values import is_string, is_time
 
 _LIST_TYPES = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
 # Arrow has few functions for the types on the left.
@@ -29,6 +29,12 @@ def is_supported(kind: pa.DataType) -> bool:
     """Whether a column of this type can be a field."""
     item = item_type(kind)
     return is_time(item) or not (pa.types.is_nested(item) or pa.types.is_temporal(item))
+
+
+def holds_text(kind: pa.DataType) -> bool:
+    """Or bytes, alone or in lists."""
+    item = WIDER.get(item_type(kind), item_type(kind))
+    return is_string(item) or item in _BYTES or isinstance(item, pa.UuidType)
 
 
 def source_type(kinds: Iterable[pa.DataType]) -> SourceType | None:

@@ -30,6 +30,9 @@ class CellFormat:
     zonings: Mapping[str, Zoning] = field(default_factory=dict)
     # The model format that these rules came with. Vocabularies hold only keys, so a model keeps its rules for good.
     revision: int = 3
+    vectors: Sequence[str] = ()
+    # Columns of one vocabulary.
+    shared: Sequence[Sequence[str]] = ()
 
     @property
     def reads_exponents(self) -> bool:
@@ -55,6 +58,10 @@ class CellFormat:
 
     def has_items(self, column: str) -> bool:
         return column in self._with_items
+
+    def sharing(self, column: str) -> Sequence[str]:
+        """The columns of its vocabulary, itself among them."""
+        return next((names for names in self.shared if column in names), [column])
 
     def raw_columns(self, columns: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(raw for name in columns for raw in self.derived.get(name, [name])))

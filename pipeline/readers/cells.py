@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.errors import CellError
-from pipeline.readers import arrays, spelling, values
+from pipeline.readers import arrays, spelling, values, vectors
 from pipeline.readers.cell_format import CellFormat, Zoning
 from pipeline.readers.times import SERIAL_DATE, Times, read_times
 from pipeline.settings.data import MAX_LIST_LENGTH, SERIAL_DAYS
@@ -37,15 +38,20 @@ class Cells:
 
     name: str
     form: CellFormat
-    # Numbers and times as they are; all else as trimmed text, null where it is missing.
+    # Numbers and times as they are; each row's vector; all else as trimmed text. Null where it is missing.
     distinct: pa.Array
     # Of each cell in `distinct`; for a list column, of each item.
     positions: NDArray
     # For a list column: the items in each row. An empty or null list has one, which is missing.
     lengths: NDArray[np.int32] | None = None
+    # Of text: `distinct` as it came, wherever that may differ.
+    untrimmed: pa.Array | None = None
 
     @classmethod
     def read(cls, name: str, column: pa.Array | pa.ChunkedArray, form: CellFormat) -> Cells:
+        if name in form.vectors and arrays.is_supported(column.type):
+            read = vectors.read_vectors(name, arrays.plain(column), form.list_separator)
+            return cls(name, form, read, np.arange(len(read)))
         if not arrays.is_supported(column.type) or (arrays.is_list(column.type) and not form.has_items(name)):
             raise CellError(f"Column {name!r} has type {column.type}, and must hold ids, text, numbers or times.")
         array, lengths = arrays.plain(column), None
@@ -66,7 +72,7 @@ class Cells:
             return cells
         text = values.as_text(arrays.uuids_as_text(cells.distinct) if is_uuid else cells.distinct)
         text = pc.replace_substring_regex(text, r"^0+(\d+)$", r"\1") if name in form.padded else text
-        return replace(cells, distinct=text)
+        return replace(cells, distinct=text, untrimmed=cells.distinct)
 
     def to_array(self) -> pa.Array:
         """The column again, as it reads."""
@@ -75,8 +81,22 @@ class Cells:
             items if self.lengths is None else pa.LargeListArray.from_arrays(np.append(0, self.lengths.cumsum()), items)
         )
 
+    def spellings(self) -> pa.Array:
+        """Each distinct value as text, as it came."""
+        is_kept = self.untrimmed is not None and values.is_string(self.untrimmed.type)
+        return cast(pa.Array, self.untrimmed if is_kept else self.distinct).cast(pa.string())
+
+    def repeated(self, rows: int) -> Cells:
+        """One row's cells, in so many rows."""
+        lengths = None if self.lengths is None else self.lengths.repeat(rows)
+        return replace(self, positions=np.tile(self.positions, rows), lengths=lengths)
+
     def keys(self) -> NDArray[np.int64]:
         return self._keys
+
+    def row_keys(self) -> NDArray[np.int64]:
+        """Of each cell or item."""
+        return self.keys()[self.positions]
 
     def with_keys(self, keys: NDArray[np.int64]) -> Cells:
         """As they were found before."""
@@ -108,6 +128,16 @@ class Cells:
                 "is numeric, but holds {}.",
             )
         return numbers
+
+    def vectors(self, length: int) -> NDArray[np.float32]:
+        lengths = vectors.lengths_of(self.distinct)
+        if (is_odd := (lengths != length) & (lengths > 0)).any():
+            raise CellError(
+                f"Column {self.name!r} holds vectors of {length:,} numbers, and one of {lengths[is_odd][0]:,}. "
+                "A missing vector is null or empty.",
+                self.first_row(int(is_odd.argmax())),
+            )
+        return vectors.as_matrix(self.distinct, length)
 
     def seconds(self) -> NDArray[np.int64]:
         """As `Times` has them."""

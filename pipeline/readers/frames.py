@@ -1,8 +1,10 @@
 """The columns that a model needs, from any table in memory."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set, Sized
 from contextlib import suppress
+from itertools import chain
+from types import NoneType
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -16,28 +18,116 @@ if TYPE_CHECKING:
     import polars as pl
 
 
+_UNCONVERTIBLE = pa.ArrowInvalid, pa.ArrowNotImplementedError, OverflowError, TypeError
+
+
 class Frame(Protocol):
     """Whatever speaks Arrow's C stream interface, as Arrow, pandas, Polars and DuckDB do."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
+# Also columns by name, and rows that each have cells by name.
+type RawRows = Frame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
 def select(frame: Any, names: Sequence[str]) -> pa.Table:
-    """pandas and Polars are taken column by column, so that one that is not needed need not convert."""
-    if _is_frame_of("pandas", frame):
+    """Column by column, so that one that is not needed need not convert. Without any, it still has its rows."""
+    if isinstance(frame, list | tuple):
+        return _from_records(frame, names)
+    if isinstance(frame, Mapping):
+        return _from_columns(frame, names)
+    if _is_of("pandas", "DataFrame", frame):
         labels = _labels(frame.columns.tolist(), names)
-        return pa.table({name: _from_pandas(name, frame[label]) for name, label in labels.items()})
-    if _is_frame_of("polars", frame):
-        return pa.table(
-            {name: _from_polars(name, frame[label]) for name, label in _labels(frame.columns, names).items()}
-        )
+        return _table({name: _from_pandas(name, frame[label]) for name, label in labels.items()}, len(frame))
+    if _is_of("polars", "DataFrame", frame):
+        labels = _labels(frame.columns, names)
+        return _table({name: _from_polars(name, frame[label]) for name, label in labels.items()}, len(frame))
     if not isinstance(frame, pa.Table | pa.RecordBatch):
         frame = _from_stream(frame, names)
-    return pa.table({name: frame[label] for name, label in _labels(frame.column_names, names).items()})
+    return _table({name: frame[label] for name, label in _labels(frame.column_names, names).items()}, len(frame))
 
 
-def _is_frame_of(library: str, frame: object) -> bool:
-    return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
+def labels_of(frame: Any) -> list[Any]:
+    """Of its columns. A stream says nothing until it is read."""
+    if isinstance(frame, list | tuple):
+        for row in (row for row in frame if not isinstance(row, Mapping)):
+            raise UserError(
+                f"In a list of rows each must be a dict of cells by column, and one is {type(row).__name__}."
+            )
+        return list(dict.fromkeys(chain.from_iterable(frame)))
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return frame.column_names
+    if _is_of("pandas", "DataFrame", frame) or _is_of("polars", "DataFrame", frame):
+        return list(frame.columns)
+    return list(frame) if isinstance(frame, Mapping) else []
+
+
+def _table(columns: dict[str, Any], rows: int) -> pa.Table:
+    return pa.table(columns) if columns else pa.table({"": pa.nulls(rows)}).select([])
+
+
+def _from_records(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> pa.Table:
+    """A cell that some rows leave out is missing there."""
+    labels = _labels(labels_of(rows) if rows else names, names)
+    return _table(
+        {name: _from_cells(name, [row.get(label) for row in rows]) for name, label in labels.items()}, len(rows)
+    )
+
+
+def _from_columns(columns: Mapping[str, Any], names: Sequence[str]) -> pa.Table:
+    labels, lengths = _labels(list(columns), names), {}
+    for label in labels.values() or columns:
+        if isinstance(columns[label], str | bytes | Mapping | Set) or not isinstance(columns[label], Sized):
+            raise UserError(
+                f"In a dict, each column is a list of cells, and {label!r} is none. One row goes in a list."
+            )
+        lengths[len(columns[label])] = label
+    if len(lengths) > 1:
+        raise UserError(
+            f"The columns differ in length: {', '.join(f'{label!r} has {n:,}' for n, label in lengths.items())}."
+        )
+    return _table({name: _from_column(name, columns[label]) for name, label in labels.items()}, max(lengths, default=0))
+
+
+def _from_column(name: str, column: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    if _is_of("pandas", "Series", column):
+        return _from_pandas(name, column)
+    if _is_of("polars", "Series", column):
+        return _from_polars(name, column)
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype != object:
+        with suppress(*_UNCONVERTIBLE):
+            return pa.array(column, from_pandas=True)
+    return _from_cells(name, list(column))
+
+
+def _from_cells(name: str, cells: list[Any]) -> pa.Array:
+    """Arrow would make one type of several, and so floats of long ids, or UTC of a time without a zone.
+
+    As text, each means what it did.
+    """
+    cells = [None if isinstance(cell, float) and cell != cell else cell for cell in cells]
+    kinds = set(map(type, cells)) - {NoneType}
+    if kinds and kinds <= {list, tuple, np.ndarray}:
+        items = (
+            [cell.dtype.type] if isinstance(cell, np.ndarray) else map(type, cell) for cell in cells if cell is not None
+        )
+        kinds = set(chain.from_iterable(items)) - {NoneType}
+        # As JSON writes a vector with a whole number in it. Arrow refuses an integer that a float would round.
+        kinds = {float} if kinds == {int, float} else kinds
+    if len(kinds) < 2 and all(issubclass(kind, int | float | np.number | np.bool_) or kind is str for kind in kinds):
+        with suppress(*_UNCONVERTIBLE):
+            return pa.array(cells, from_pandas=True)
+    try:
+        return pa.array(list(map(_as_text, cells)))
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise UserError(f"Column {name!r} mixes lists with single values.") from error
+
+
+def _is_of(library: str, kind: str, value: object) -> bool:
+    return library in sys.modules and isinstance(value, getattr(sys.modules[library], kind))
 
 
 def _labels(labels: Sequence[Any], wanted: Sequence[str]) -> dict[str, Any]:
@@ -53,7 +143,9 @@ def _labels(labels: Sequence[Any], wanted: Sequence[str]) -> dict[str, Any]:
 def _from_stream(frame: Any, names: Sequence[str]) -> pa.Table:
     kind = type(frame).__name__
     if not hasattr(frame, "__arrow_c_stream__"):
-        raise UserError(f"predict takes an Arrow table, a pandas or Polars frame, or an Arrow stream, not {kind}.")
+        raise UserError(
+            f"Give an Arrow table or stream, a pandas or Polars frame, a dict of lists or a list of dicts, not {kind}."
+        )
     try:
         reader = pa.RecordBatchReader.from_stream(frame)
         labels = list(_labels(reader.schema.names, names).values())
@@ -81,15 +173,12 @@ def _from_polars(name: str, column: pl.Series) -> pa.ChunkedArray:
 def _from_pandas(name: str, column: pd.Series) -> pa.Array:
     """Objects and categories may mix numbers and text, which Arrow refuses; as text they mean the same."""
     bare = column.values if isinstance(column.dtype, np.dtype) else column.array
-    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, OverflowError, TypeError):
+    with suppress(*_UNCONVERTIBLE):
         return pa.array(bare, pa.string() if column.dtype == object else None, from_pandas=True)
-    try:
-        return pa.array(column.astype(object).map(_as_text, na_action="ignore"), from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise UserError(f"Column {name!r} mixes lists with single values.") from error
+    return _from_cells(name, column.astype(object).where(column.notna(), None).tolist())
 
 
 def _as_text(value: object) -> object:
     if isinstance(value, list | tuple | set | np.ndarray):
         return [_as_text(item) for item in value]
-    return value if isinstance(value, bytes | bytearray | memoryview | str) else str(value)
+    return value if isinstance(value, bytes | bytearray | memoryview | str | None) else str(value)

@@ -86,14 +86,17 @@ def _read(values: pa.Array, form: CellFormat) -> Times:
     times = _naive(_parse_exactly(whole, "%Y%m%d", r"^(19|20)\d{6}$"))
     if form.time_format in EPOCH_UNITS:
         numbers = read_numbers(values)[0] / EPOCH_UNITS[form.time_format]
-        # Within a year of 1970, or a thousand from it, the unit is wrong. Zero often stands for no time.
-        is_plausible = (numbers == 0) | ((np.abs(numbers) > 3e7) & (np.abs(numbers) < 3e10))
-        times = Times.in_utc(_where(is_plausible, numbers)).otherwise(times)
+        times = Times.in_utc(_where(is_plausible_epoch(numbers), numbers)).otherwise(times)
     elif form.time_format == SERIAL_DAYS:
         days = read_numbers(values)[0]
         seconds = _where((days >= _SERIAL_RANGE.start) & (days < _SERIAL_RANGE.stop), (days - _SERIAL_1970) * DAY + 0.5)
         times = _naive(seconds).otherwise(times)
     return times.otherwise(_read_iso(text, form))
+
+
+def is_plausible_epoch(seconds: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Within a year of 1970, or a thousand from it, the unit is wrong. Zero often stands for no time."""
+    return (seconds == 0) | ((np.abs(seconds) > 3e7) & (np.abs(seconds) < 3e10))
 
 
 def _read_iso(text: pa.Array, form: CellFormat) -> Times:

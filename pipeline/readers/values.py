@@ -11,10 +11,10 @@ MISSING_TEXT = pa.array(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "
 
 # Integers below this size are their own keys; longer ones are hashed as text.
 INTEGER_LIMIT = 10**18
-_INTEGER = r"^(0|-?[1-9]\d{0,17})(\.0*)?$"
+INTEGER = r"^(0|-?[1-9]\d{0,17})(\.0*)?$"
 # With a point or a sign, which a hexadecimal id such as 12345e67 has not.
 EXPONENT = r"^(-?\d\.\d+[eE]\+?\d\d?|-?\d[eE]\+\d\d?|0E-\d+)$"
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _WITH_UNIT = r"\p{Sc} ?-?[\d.,]*\d|[\d.,]*\d ?[\p{Sc}%]"
 _WITH_COMMA = r"[\d.]*\d,\d+([eE][+-]?\d+)?"
 _GROUPED = r"\d{1,3}([,' \x{a0}\x{202f}]\d{3})+([.,]\d+)?"
@@ -29,6 +29,10 @@ _FALSE, _NO_TEXT = pa.scalar(False), pa.scalar(None, pa.string())
 
 def is_time(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def is_string(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string())
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -85,7 +89,7 @@ def read_numbers(values: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool
         values = values.cast(pa.string())
     if not is_text(values.type):
         return _floats(values), np.zeros(len(values), bool)
-    is_number = pc.match_substring_regex(values, _NUMBER)
+    is_number = pc.match_substring_regex(values, NUMBER)
     return _floats(pc.if_else(is_number, values, None)), _flags(pc.invert(is_number))
 
 
@@ -112,7 +116,7 @@ def _flags(truths: pa.Array) -> NDArray[np.bool_]:
 
 def _text_keys(text: pa.Array) -> NDArray[np.int64]:
     text = pc.coalesce(pc.index_in(pc.ascii_lower(text), _TRUTH).cast(pa.string()), text)
-    is_integer = matching(text, _INTEGER)
+    is_integer = matching(text, INTEGER)
     is_word = _flags(text.is_valid()) & ~is_integer
     keys = np.full(len(text), MISSING_KEY)
     digits = pc.list_element(pc.split_pattern(text.filter(is_integer), "."), 0)

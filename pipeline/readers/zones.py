@@ -34,7 +34,11 @@ def to_utc(clock: NDArray[np.int64], zone: str, home: str | None) -> NDArray[np.
     """Both in seconds since 1970. None unless the zone is known. An hour that the clocks repeat is its first."""
     if offsets := _offsets(zone, home):
         return clock - offsets.pop() if len(offsets) == 1 else None
-    return clock - _by_quarter_hour(clock, ZoneInfo(zone).utcoffset) if zone in zone_names() else None
+    return from_clock(clock, zone) if zone in zone_names() else None
+
+
+def from_clock(clock: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
+    return clock - _by_quarter_hour(clock, ZoneInfo(zone).utcoffset)
 
 
 def to_clock(seconds: NDArray[np.int64], zone: str) -> NDArray[np.int64]:

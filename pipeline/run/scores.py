@@ -15,9 +15,9 @@ from pipeline.formats.document import StageManifest
 from pipeline.formats.parquet import write_parquet
 from pipeline.run.lock import LEASES, LOCK, locked
 from pipeline.run.stage import MANIFEST, STARTED, Stage
+from pipeline.serving.manifest import PROBABILITY
 from pipeline.storage import make_folder, move_into, names_in, open_ranges, remove
 
-PROBABILITY = "probability"
 SCORES, STAGING, LOGS = "scores-", "_partial", "_logs"
 
 

@@ -38,7 +38,7 @@ def write_tower(folder: UPath, tower: Tower, tables: Iterable[Matrix]) -> None:
 def read_tower(folder: UPath, settings: Mapping[str, Any], schema: Schema) -> Tower:
     try:
         with torch.random.fork_rng(devices=[]):
-            tower = build_tower(settings, schema.columns)
+            tower = build_tower(settings, schema)
     except (ImportError, AttributeError) as error:
         raise UserError(
             f"The tower in {folder} needs {settings['_target_']}, which does not import: {error}"

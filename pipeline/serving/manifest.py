@@ -10,6 +10,7 @@ from pipeline.evaluation.metrics import Results
 from pipeline.formats.document import Manifest
 
 MANIFEST = "manifest.json"
+PROBABILITY = "probability"
 REMEDY = "Restore the model from a copy, export it again, or roll its registry back with `afnplus models`."
 
 
@@ -22,6 +23,8 @@ class ModelManifest(Manifest):
     logit_offset: float = 0
     # Of the training files.
     text_format: dict[str, Any] = {}
+    # The one that an export is checked on, while it is there.
+    sample_file: str | None = None
     metrics: Results = {}
     # The fingerprint of each part.
     made_from: dict[str, str] = {}

@@ -1,27 +1,34 @@
 """Scoring raw rows with a model."""
 
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from upath import UPath
 
-from pipeline.errors import CellError, Damaged, remedied_by
+from pipeline.errors import CellError, Damaged, UserError, remedied_by
 from pipeline.evaluation.metrics import sigmoid
 from pipeline.features.encoder import Encoded, Encoder
 from pipeline.models.embedding import LocalTables
 from pipeline.models.ops.folding import folded
 from pipeline.models.ops.products import wants_bf16
 from pipeline.models.tower import Tower
-from pipeline.readers.frames import Frame, select
+from pipeline.readers.column_names import names_of
+from pipeline.readers.frames import RawRows, labels_of, select
 from pipeline.serving.folder import on_this_machine, read_tables, read_tower
 from pipeline.serving.manifest import REMEDY, ModelManifest
 
-SCORING_ROWS, ENCODING_ROWS = 2**9, 2**17
+SCORING_ROWS, ENCODING_ROWS, ENCODING_VALUES = 2**9, 2**17, 2**24
 # Of a batch: some towers hold a vector for each pair of fields.
 SCORING_PAIRS = 2**22
+
+
+type Context = Mapping[str, Any] | None
 
 
 class Model:
@@ -29,7 +36,7 @@ class Model:
 
     def __init__(self, folder: UPath, precision: str = "fp32") -> None:
         self._uses_bf16 = wants_bf16(precision, torch.device("cpu"), "precision")
-        self._folder, self._towers = folder, dict[str, tuple[Tower, LocalTables]]()
+        self.folder, self._towers = folder, dict[str, tuple[Tower, LocalTables]]()
         try:
             with remedied_by(REMEDY), on_this_machine(folder) as local:
                 manifest, self.encoder = ModelManifest.of(local), Encoder.load(local / "encoders")
@@ -48,29 +55,44 @@ class Model:
         """The columns that `predict` needs. It ignores any others."""
         return list(self.encoder.columns)
 
-    def predict(self, table: Frame) -> NDArray[np.float64]:
-        """Click probabilities for raw rows, in their order."""
-        return sigmoid(self.logits(table))
+    def predict(self, table: RawRows, context: Context = None) -> NDArray[np.float64]:
+        """Click probabilities for raw rows, in their order. `context` has the cells that all of them share."""
+        return sigmoid(self.logits(table, context))
 
-    def logits(self, table: Frame) -> NDArray[np.float64]:
-        return self.combiner.logits(self.tower_logits(table))
+    def logits(self, table: RawRows, context: Context = None) -> NDArray[np.float64]:
+        return self.combiner.logits(self.tower_logits(table, context))
 
-    def tower_logits(self, table: Frame) -> dict[str, NDArray]:
-        features = select(table, self.encoder.columns)
+    def _shared(self, table: RawRows, context: Context) -> pa.Table | None:
+        if context is None:
+            return None
+        if not isinstance(context, Mapping):
+            raise UserError(f"context is a dict of cells by column, not {type(context).__name__}.")
+        given, own = (set(names_of(labels, self.encoder.columns)) for labels in (context, labels_of(table)))
+        names = [name for name in self.encoder.columns if name in given]
+        for name in own.intersection(names):
+            raise UserError(f"Column {name!r} is both in the rows and in the context.")
+        return select([context], names)
+
+    def tower_logits(self, table: RawRows, context: Context = None) -> dict[str, NDArray]:
+        shared = self._shared(table, context)
+        features = select(
+            table, [name for name in self.encoder.columns if not (shared and name in shared.column_names)]
+        )
         logits = {name: np.empty(features.num_rows, np.float32) for name in self._towers}
         # Encoding is fastest on many rows at once, and the towers on as many as stay in cache.
-        for start in range(0, features.num_rows, ENCODING_ROWS):
+        step = min(ENCODING_ROWS, ENCODING_VALUES // (self.encoder.schema.value_count + 1))
+        for start in range(0, features.num_rows, step):
             try:
-                encoded = self.encoder.encode(self.encoder.read(features.slice(start, ENCODING_ROWS)))
+                encoded = self.encoder.encode(
+                    self.encoder.read(features.slice(start, min(step, len(features) - start)), shared)
+                )
             except CellError as error:
                 error.row += start
                 raise
             for name, tower in self._towers.items():
-                logits[name][start : start + ENCODING_ROWS] = self._logits(*tower, encoded)
+                logits[name][start : start + step] = self._logits(*tower, encoded)
         for name in (name for name, values in logits.items() if not np.isfinite(values).all()):
-            raise Damaged(
-                self._folder / "towers" / name, "gives scores that are no numbers, and may be damaged", REMEDY
-            )
+            raise Damaged(self.folder / "towers" / name, "gives scores that are no numbers, and may be damaged", REMEDY)
         return logits
 
     @torch.inference_mode()

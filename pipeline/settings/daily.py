@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from pipeline.settings.export import OnnxSettings
 from pipeline.settings.fit import FitSettings
 from pipeline.settings.section import Location, Section, Text
 
@@ -51,6 +52,8 @@ class DailySettings(FitSettings):
 class RetrainSettings(DailySettings):
     registry: Location
     keep_versions: PositiveInt
+    export: bool = False
+    onnx: OnnxSettings = OnnxSettings(tables="fp32", keys=[])
 
     def for_day(self, day: str) -> Self:
         return self.model_copy(update={"date": datetime.date.fromisoformat(day)})

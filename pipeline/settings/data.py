@@ -16,7 +16,7 @@ from pydantic import (
 from pipeline.settings.section import Delimiter, Effect, Location, Section, Seed, Share, TableRows, Text
 
 # The lists of columns that overrule the inference. A later one says more about a column than `hashed` does.
-FEATURE_ROLES = ("hashed", "categorical", "numeric", "buckets", "lists", "sequences", "timestamps")
+FEATURE_ROLES = ("hashed", "categorical", "numeric", "buckets", "lists", "sequences", "timestamps", "vectors")
 EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SERIAL_DAYS = "excel"
 MAX_LIST_LENGTH = 10_000
@@ -72,6 +72,8 @@ class DataSettings(Section):
     lists: list[Text] = []
     sequences: list[Text] = []
     timestamps: list[Text] = []
+    vectors: list[Text] = []
+    shared: list[Annotated[list[Text], Field(min_length=2)]] = []
     ignore: list[Text]
     trusted: Annotated[list[Text], Effect.KEEPS_FEATURES] = []
     past_rates: bool = True
@@ -114,7 +116,7 @@ class DataSettings(Section):
 
     @property
     def named_columns(self) -> list[str]:
-        crossed = (name for names in (*self.crosses, *self.intersections) for name in names)
+        crossed = (name for names in (*self.crosses, *self.intersections, *self.shared) for name in names)
         return [*self.columns, *self.targets.values(), *self.declared, *self.ignore, *self.trusted, *crossed]
 
     @model_validator(mode="after")
@@ -138,6 +140,9 @@ class DataSettings(Section):
             for index, names in enumerate(groups):
                 if len(set(names)) < len(names) or set(names) in map(set, groups[:index]):
                     raise ValueError(f"data.{setting} has {names}, which repeats a column or an earlier entry")
+        for name, times in Counter(name for names in self.shared for name in names).items():
+            if times > 1:
+                raise ValueError(f"data.shared holds {name!r} more than once")
         roles = {role: getattr(self, role) for role in (*FEATURE_ROLES, "ignore")}
         roles |= {role: [name] for role, name in self.targets.items()}
         for first, second in combinations(roles, 2):
@@ -150,7 +155,7 @@ class DataSettings(Section):
 def _can_share(first: str, second: str) -> bool:
     """Whether two settings, in the order that `_check` lists them, may name one column."""
     if second in ("group", "date"):
-        return first != "label"
+        return first not in ("label", "vectors")
     return (first == "hashed" and second in ("categorical", "lists", "sequences")) or (first, second) == (
         "ignore",
         "weight",

@@ -28,6 +28,7 @@ from pipeline.run.folder import MARKER
 from pipeline.run.lock import locked
 from pipeline.run.stage import MANIFEST
 from pipeline.serving.manifest import ModelManifest
+from pipeline.settings.export import ExportSettings
 from pipeline.settings.fit import ENSEMBLE
 from pipeline.stages.fit import Fit
 from pipeline.storage import copy_into, remove, write_json
@@ -76,6 +77,8 @@ class Candidate(Fit):
         if self._writes_report:
             self._write_report({"version": task.name, **asdict(decision)})
         self._store(manifest, prepared.feature_schema)
+        if task.settings.export:
+            self._export()
         assert prepared.days
         record = Record(
             name=task.name,
@@ -125,9 +128,17 @@ class Candidate(Fit):
             (version / path.name).write_bytes(path.read_bytes())
         for name, settings in manifest.towers.items():
             progress = Progress.read(self.run.tower(name).folder)
-            dims = build_tower(settings, schema.columns).table_dims(schema)
+            dims = build_tower(settings, schema).table_dims(schema)
             store_optimizers(progress.state(CATCH_UP), dims, version / "optimizers" / name)
         StageManifest().listing(version / "optimizers").write(version / "optimizers" / MANIFEST)
+
+    def _export(self) -> None:
+        # Deferred, since importing the exporter takes seconds.
+        from pipeline.stages.export import export
+
+        output, onnx = self.plan.registry.version(self.plan.name) / "onnx", self.plan.settings.onnx
+        settings = ExportSettings(model=str(self.run.model), output=str(output), input=None, overwrite=True, onnx=onnx)
+        export(settings, self.terminal)
 
     def _stage_data(self, scratch: UPath) -> StagedData:
         return Window(self.plan, scratch, self._live_folder, self.cluster.map).stage_data()

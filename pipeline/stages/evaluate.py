@@ -10,13 +10,14 @@ from pipeline.evaluation.combiner import Combiner
 from pipeline.evaluation.group_auc import GroupAuc
 from pipeline.evaluation.metrics import Metrics, Results
 from pipeline.features.encoder import Encoder
+from pipeline.features.inputs import INPUTS
 from pipeline.models.tower import build_tower
 from pipeline.readers.values import MISSING_KEY
 from pipeline.run.folder import Run
 from pipeline.serving.folder import write_tower
 from pipeline.serving.manifest import MANIFEST, ModelManifest
 from pipeline.settings.fit import ENSEMBLE
-from pipeline.storage import move_into, remove
+from pipeline.storage import copy_into, move_into, remove
 from pipeline.temporary import temporary_folder
 from pipeline.training import checkpoints
 from pipeline.training.progress import Progress
@@ -43,7 +44,7 @@ def measure(run: Run, towers: Mapping[str, UPath], combiner: Combiner) -> Result
     return results
 
 
-def export(run: Run, made_from: dict[str, str]) -> None:
+def write_model(run: Run, made_from: dict[str, str]) -> None:
     """An earlier model stays whole until the new one is ready to move in."""
     combiner, prepared, staging = (
         run.combiner.finished().combiner,
@@ -52,12 +53,13 @@ def export(run: Run, made_from: dict[str, str]) -> None:
     )
     towers = {name: run.tower(name).finished().tower for name in combiner.weights}
     remove(staging)
-    Encoder.load(run.prepared.folder / prepared.encoders()).save(staging / "encoders")
+    Encoder.load(encoders := run.prepared.folder / prepared.encoders()).save(staging / "encoders")
+    copy_into(encoders / INPUTS, staging / "encoders" / INPUTS)
     for name, settings in towers.items():
         progress, schema = Progress.read(run.tower(name).folder), prepared.feature_schema
         best, tower = (
             progress.weights(CATCH_UP if prepared.catches_up else progress.best.number),
-            build_tower(settings, schema.columns),
+            build_tower(settings, schema),
         )
         checkpoints.read_tower(best, tower)
         write_tower(staging / "towers" / name, tower, checkpoints.read_tables(best, tower.table_dims(schema)))
@@ -66,6 +68,7 @@ def export(run: Run, made_from: dict[str, str]) -> None:
         combiner=combiner,
         logit_offset=prepared.logit_offset,
         text_format=prepared.text_format,
+        sample_file=prepared.sample_file,
         metrics=measure(run, run.tower_folders(towers), combiner),
         made_from=made_from,
     )

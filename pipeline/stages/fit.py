@@ -159,7 +159,7 @@ class Fit:
         summary.show_combiner(self.terminal, self.run.combiner.finished().combiner)
 
     def evaluate(self) -> None:
-        from pipeline.stages.evaluate import export
+        from pipeline.stages.evaluate import write_model
 
         self._claim_if_begun()
         combined = self.run.combiner.finished().towers
@@ -168,7 +168,7 @@ class Fit:
         parts = _made_from(self.run.prepared.finished().fingerprint, combined)
         if not self.run.has_model_from(parts):
             self._begin(parts)
-            export(self.run, parts)
+            write_model(self.run, parts)
         self._publish_results()
 
     def _publish_results(self) -> None:

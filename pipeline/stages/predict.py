@@ -18,11 +18,11 @@ from pipeline.features.encoder import StoredEncoder
 from pipeline.readers.files import RawFile, TextFormat, find_files, with_rows
 from pipeline.readers.parts import Part, blaming_cells, read_blocks, split_into_parts
 from pipeline.readers.passthrough import common_type, conform
-from pipeline.run.scores import LOGS, PROBABILITY, Scores, ScoresManifest, write_scores
+from pipeline.run.scores import LOGS, Scores, ScoresManifest, write_scores
 from pipeline.run.terminal import Terminal, shown
 from pipeline.runtime.cluster import Cluster
 from pipeline.runtime.placement import task_threads
-from pipeline.serving.manifest import MANIFEST, ModelManifest
+from pipeline.serving.manifest import MANIFEST, PROBABILITY, ModelManifest
 from pipeline.serving.model import Model, cached_model
 from pipeline.settings.fit import PredictSettings
 from pipeline.storage import fingerprint, locate, read_json

@@ -23,10 +23,10 @@ class Batch(Pipelineable):
     numbers: Tensor
     labels: Tensor
     weights: Tensor
-    # Of the fields with one id, if there are any; `log_counts` is [rows, those fields].
+    # Of the pooled fields, if there are any; `log_counts` is [rows, those fields].
     ids: KeyedJaggedTensor | None
     log_counts: Tensor
-    # Of the list fields, if there are any; `item_lengths` is [those fields, rows].
+    # Of the lists and then the unpooled fields, if there are any; `item_lengths` is [lists, rows].
     items: KeyedJaggedTensor | None = None
     item_log_counts: Tensor | None = None
     item_lengths: Tensor | None = None
@@ -49,21 +49,23 @@ def feature_name(field: int) -> str:
 
 
 def collate(schema: Schema, table_rows: TableRows, rows: Rows, size: int) -> Batch:
-    ones = np.ones((len(schema.singles), len(rows)), np.int32)
+    pooled, unpooled = rows.ids, list(map(schema.singles.index, schema.unpooled))
+    pooled = np.delete(pooled, unpooled, axis=1) if unpooled else pooled
+    ones = np.ones(pooled.T.shape, np.int32)
     batch = Batch(
         torch.tensor(rows.values),
         torch.from_numpy(rows.label.astype(np.float32)),
         torch.tensor(rows.weights),
-        _jagged(schema.singles, rows.ids.T.flatten(), ones, size) if schema.singles else None,
-        torch.from_numpy(table_rows.log_counts_of_singles(rows.ids)),
+        _jagged(schema.pooled, pooled.T.flatten(), ones, size) if schema.pooled else None,
+        torch.from_numpy(table_rows.log_counts_of_pooled(pooled)),
     )
     if schema.lists:
-        items, lengths = zip(*map(unpack_items, rows.lists), strict=True)
-        batch.items = _jagged(schema.lists, np.concatenate(items), stacked := np.stack(lengths), size)
-        batch.item_log_counts, batch.item_lengths = (
-            torch.from_numpy(table_rows.log_counts_of_lists(items)),
-            torch.from_numpy(stacked),
-        )
+        alone = ((rows.ids[:, place], np.ones(len(rows), np.int32)) for place in unpooled)
+        items, lengths = zip(*map(unpack_items, rows.lists), *alone, strict=True)
+        fields = [*schema.lists, *schema.unpooled]
+        batch.items = _jagged(fields, np.concatenate(items), stacked := np.stack(lengths), size)
+        batch.item_log_counts = torch.from_numpy(table_rows.log_counts_of_items(fields, items))
+        batch.item_lengths = torch.from_numpy(stacked[: len(schema.lists)])
     return batch
 
 

@@ -80,11 +80,11 @@ class Head(nn.Module):
         schema, rows, dim = self.embedding.schema, len(batch.labels), self.tower.embedding_dim
         singles, whole, sources = batch.numbers.new_empty(rows, 0, dim), {}, list[tuple[Tensor, Tensor]]()
         if jagged is not None and batch.item_log_counts is not None:
-            whole = {field: jagged[feature_name(field)].values() for field in schema.lists}
+            whole = {field: jagged[feature_name(field)].values() for field in (*schema.lists, *schema.unpooled)}
             log_counts = batch.item_log_counts[:, None].split(list(map(len, whole.values())))
             sources += zip(whole.values(), log_counts, strict=True)
         if pooled is not None:
-            layout = self._layout = self._layout or _Layout(pooled, schema.singles, dim)
+            layout = self._layout = self._layout or _Layout(pooled, schema.pooled, dim)
             # Even a slice of everything costs the backward pass a copy.
             source = pooled.values() if len(pooled.values()) == rows else pooled.values()[:rows]
             sources.append((source, batch.log_counts.index_select(1, layout.owners)))

@@ -35,7 +35,7 @@ class Network(nn.Module):
 
             passes = TRITON_PASSES
         self.schema = schema = recipe.schema
-        tower = tuned(build_tower(recipe.tower, schema.columns), passes)
+        tower = tuned(build_tower(recipe.tower, schema), passes)
         if recipe.prepared.click_rate is not None:
             tower.suit_to_data(recipe.spread, schema.numbers)
         # Fused tables need a multiple of four columns, and TorchRec gives the tables of all lists one width.

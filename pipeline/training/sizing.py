@@ -11,7 +11,7 @@ def count_parameters(name: str, recipe: Recipe) -> dict[str, int]:
     """Of the tower and of its tables. Refuses a tower that does not suit the data."""
     try:
         with torch.random.fork_rng(devices=[]):
-            tower = build_tower(recipe.tower, recipe.schema.columns)
+            tower = build_tower(recipe.tower, recipe.schema)
     except ValueError as error:
         raise UserError(f"towers.{name}: {error}") from error
     return {

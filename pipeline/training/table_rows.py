@@ -21,25 +21,27 @@ class TableRows:
         self, schema: Schema, log_counts: Sequence[NDArray[np.float16]], new: Mapping[int, NDArray] | None = None
     ) -> None:
         self._schema, self._logs, self.new = schema, np.concatenate(log_counts), new or {}
-        starts = np.cumsum([0, *map(len, log_counts)])
-        self._starts = starts[[feature.table.number for feature in schema.features]]
+        starts = dict(zip(schema.tables, np.cumsum([0, *map(len, log_counts)]), strict=False))
+        self._starts = np.array([starts[feature.table] for feature in schema.features])
 
-    def log_counts_of_singles(self, ids: NDArray[np.int32]) -> NDArray[np.float16]:
-        return self._logs.take(ids + self._starts[self._schema.singles])
+    def log_counts_of_pooled(self, ids: NDArray[np.int32]) -> NDArray[np.float16]:
+        return self._logs.take(ids + self._starts[self._schema.pooled])
 
-    def log_counts_of_lists(self, items: Sequence[NDArray[np.int32]]) -> NDArray[np.float16]:
-        starts = self._starts[self._schema.lists]
+    def log_counts_of_items(self, fields: list[int], items: Sequence[NDArray[np.int32]]) -> NDArray[np.float16]:
+        starts = self._starts[fields]
         return np.concatenate([self._logs[start:].take(ids) for start, ids in zip(starts, items, strict=True)])
 
     @classmethod
     def load(cls, folder: UPath, recipe: Recipe) -> TableRows:
         """Holds one field's encoder at a time."""
         encoders, logs = folder / recipe.prepared.encoders(recipe.split), []
-        fields = StoredEncoder.read(encoders / DESCRIPTION).load_fields(encoders)
-        for field, feature in zip(fields, recipe.schema.features, strict=True):
-            counts = np.pad(field.counts.astype(np.float32), (0, feature.table.rows - len(field.counts)))
-            if feature.has_unseen_row and feature.kind == "id":
-                counts[UNSEEN_ROW] += recipe.train.unseen_rate * recipe.counted_rows
+        stored = StoredEncoder.read(encoders / DESCRIPTION)
+        for table, fields in recipe.schema.tables.items():
+            counts = stored.load_field(encoders, table.number).counts.astype(np.float32)
+            counts = np.pad(counts, (0, table.rows - len(counts)))
+            for feature in map(recipe.schema.features.__getitem__, fields):
+                if feature.has_unseen_row and feature.kind == "id":
+                    counts[UNSEEN_ROW] += recipe.train.unseen_rate * recipe.counted_rows
             logs.append(np.log(counts.clip(min=1)).astype(np.float16))
         new = load((folder / NEW_ROWS).read_bytes()) if NEW_ROWS in recipe.prepared.files else {}
         own = {int(key.split("/")[1]): rows for key, rows in new.items() if key.startswith(f"{recipe.split}/")}

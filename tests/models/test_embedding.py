@@ -58,7 +58,7 @@ def test_each_feature_finds_its_own_table_and_place():
 @pytest.mark.parametrize("name", TOWERS)
 def test_a_plain_tower_exports_with_a_dynamic_batch_and_scores_as_its_tuned_form(name):
     pairs = {"din": ["pairs=[[item,seen]]"], "can": ["pairs=[[item,seen],[item,user]]"]}.get(name, [])
-    scorer, rows = Scorer(make_tower(name, *pairs, columns=SCHEMA.columns).float()), {0: Dim("rows")}
+    scorer, rows = Scorer(make_tower(name, *pairs, schema=SCHEMA).float()), {0: Dim("rows")}
     program = export(scorer, make_batch(7), dynamic_shapes=(rows, [{0: Dim("items")}], [rows], rows))
     assert "mkldnn" not in str(program)
     exported = program.module()

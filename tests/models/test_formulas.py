@@ -9,7 +9,7 @@ from torch import cat, relu, tanh
 
 from pipeline.models.can import BIAS_GAIN
 from pipeline.models.ops.tuning import tuned
-from pipeline.models.schema import Column
+from pipeline.models.schema import Column, Feature, Schema, Table
 from pipeline.models.tower import Items, build_tower
 from tests.support import TOWERS, settings
 
@@ -21,12 +21,15 @@ COLUMNS = [
     Column("user", False),
     Column("x", False),
 ]
+SCHEMA = Schema(
+    [Feature(name, "list" if is_list else "id", Table(at, 2)) for at, (name, is_list) in enumerate(COLUMNS)]
+)
 PAIRS = "pairs=[[item,seen],[user,seen],[item,liked]]"
 # Row 2 has no history at all.
 LENGTHS = [[3, 1, 0, 7, 2, 1], [1, 4, 0, 1, 1, 2]] + [[1] * ROWS] * 3
 
 
-def make_tower(name, *overrides, columns=COLUMNS):
+def make_tower(name, *overrides, schema=SCHEMA):
     chosen = settings(f"towers=[{name}]", *(f"towers.{name}.{one}" for one in overrides)).towers[name]
     small = {
         "embedding_dim": DIM,
@@ -37,7 +40,7 @@ def make_tower(name, *overrides, columns=COLUMNS):
         "maps": [4, 3, 2],
     }
     torch.manual_seed(0)
-    tower = build_tower({key: small.get(key, value) for key, value in chosen.items()}, columns).double().eval()
+    tower = build_tower({key: small.get(key, value) for key, value in chosen.items()}, schema).double().eval()
     for weights in tower.parameters():
         weights.data.normal_(0.1, 0.5)
     return tower
@@ -145,9 +148,9 @@ def test_a_model_follows_its_formula(name):
 def test_a_model_takes_the_fewest_fields_and_no_rows_or_says_why_not(name, fields):
     if (name, fields) == ("fibinet", 1):
         with pytest.raises(ValueError, match="needs two fields"):
-            make_tower(name, columns=COLUMNS[:1])
+            make_tower(name, schema=Schema(SCHEMA.features[:1]))
         return
-    tower = make_tower(name, columns=COLUMNS[:fields]).float()
+    tower = make_tower(name, schema=Schema(SCHEMA.features[:fields])).float()
     for rows in (0, 4):
         with torch.autocast("cpu", torch.bfloat16):
             logits = tower.train(rows > 1)(torch.randn(rows, fields, tower.embedding_dim), torch.ones(rows, fields))

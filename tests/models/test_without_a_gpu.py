@@ -27,7 +27,7 @@ def test_a_step_stays_on_the_device(name, device, monkeypatch):
         for tiles in (cross_passes.SMALL_TILE_BYTES, cross_passes.LARGE_TILE_BYTES):
             monkeypatch.setitem(tiles, "meta", tiles["cuda"])
     chosen = settings(f"towers=[{name}]", *PAIRS.get(name, [])).towers[name]
-    tower = tuned(build_tower(chosen, SCHEMA.columns))
+    tower = tuned(build_tower(chosen, SCHEMA))
     modules = torch.nn.ModuleList([tower, FeatureEmbedding(SCHEMA, tower)])
     with FakeTensorMode():
         for module in modules.modules():

@@ -121,7 +121,7 @@ def save_started(recipe, folder, steps):
 def test_a_warm_start_carries_weights_and_optimizers_into_grown_tables(one_worker, two_workers, folder, sharding):
     recipe = make_recipe("afn", {"train": [Shard("only", 200)]}, f"cluster.sharding={sharding}")
     one_worker(save_started, recipe, folder / "old", 2)
-    checkpoints.read_tower(folder / "old", tower := build_tower(recipe.tower, recipe.schema.columns))
+    checkpoints.read_tower(folder / "old", tower := build_tower(recipe.tower, recipe.schema))
     dims = tower.table_dims(recipe.schema)
     write_tower(folder / "model/towers/afn", tower, checkpoints.read_tables(folder / "old", dims))
     warm_start.store_optimizers(folder / "old", dims, folder / "optimizers/afn")

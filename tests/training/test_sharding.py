@@ -44,7 +44,7 @@ def train_sharded(recipe, folder):
 
 
 def read_weights(recipe, folder):
-    tower = build_tower(recipe.tower, recipe.schema.columns)
+    tower = build_tower(recipe.tower, recipe.schema)
     checkpoints.read_tower(folder, tower)
     return tower, [
         torch.tensor(np.concatenate(list(table.pieces)))

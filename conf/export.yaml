@@ -1,0 +1,9 @@
+defaults:
+  - job
+  - onnx
+  - _self_
+
+model: ???
+output: ???
+input: null
+overwrite: false

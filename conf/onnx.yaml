@@ -1,0 +1,4 @@
+# What `export` and `retrain` share.
+onnx:
+  tables: fp32
+  keys: []
