@@ -8,18 +8,16 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from pipeline.errors import UserError, did_you_mean, storage_failure, without_credentials
+from pipeline.errors import UserError, storage_failure, without_credentials
 from pipeline.run.signals import TERMINATED, stop_on_sigterm
 from pipeline.settings.fit import FitSettings
+from pipeline.settings.overrides import expanded, explain
 from pipeline.settings.section import Section, validate
 
 if TYPE_CHECKING:
@@ -42,19 +40,8 @@ def launch[SettingsT: Section](job: str, kind: type[SettingsT], action: Callable
     os.environ["HYDRA_FULL_ERROR"] = "1"
     stop_on_sigterm()
     with _plain_failures():
-        sys.argv[1:] = [override for argument in sys.argv[1:] for override in _expanded(argument)]
+        sys.argv[1:] = [override for argument in sys.argv[1:] for override in expanded(argument)]
         run()
-
-
-def _expanded(argument: str) -> list[str]:
-    """@FILE stands for the overrides in it, one to a line. No shell sees them."""
-    if not argument.startswith("@"):
-        return [argument]
-    try:
-        lines = Path(argument[1:]).read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise UserError(f"Cannot read the overrides in {argument[1:]}: {error}") from error
-    return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
 
 
 @contextmanager
@@ -68,7 +55,7 @@ def _plain_failures() -> Iterator[None]:
         _exit(f"\nafnplus: {word}. The same command resumes.", code)
     except Exception as error:
         cause = error if isinstance(error, UserError) else storage_failure(error) or error
-        if message := _explain(cause):
+        if message := explain(cause):
             _exit(f"afnplus: {without_credentials(message)}", getattr(cause, "EXIT_CODE", UserError.EXIT_CODE))
         _exit(traceback.format_exc().rstrip(), 1)
 
@@ -98,24 +85,3 @@ def prepare_if_named(run: Fit) -> None:
     names_data = any(override.lstrip("+~").startswith("data") for override in HydraConfig.get().overrides.task)
     if names_data or run.settings.run.dir is None:
         run.prepare()
-
-
-def _explain(error: Exception) -> str | None:
-    if isinstance(error, UserError):
-        return str(error)
-    if isinstance(error, OverrideParseException):
-        return (
-            f"Cannot read the override {error.override}. Write SETTING=VALUE, and quote a value "
-            "with special characters twice, as in \"data.train='logs/dt=2026-03-07'\"."
-        )
-    if isinstance(error, MissingConfigException) and error.options:
-        return f"There is no {error.missing_cfg_file}. The choices are {', '.join(error.options)}."
-    cause = error.__cause__
-    if isinstance(cause, ConfigAttributeError | ConfigKeyError) and isinstance(cause.parent_node, DictConfig):
-        known = map(str, cause.parent_node.keys())
-        return f"There is no setting {cause.full_key}.{did_you_mean(str(cause.key), known)}"
-    if isinstance(error, OmegaConfBaseException) and "Missing mandatory value" in str(error):
-        return f"{error.full_key} must be set."
-    if isinstance(error, HydraException | OmegaConfBaseException):
-        return " ".join(str(part).splitlines()[0] for part in (error, cause) if part)
-    return None

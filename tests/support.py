@@ -1,12 +1,11 @@
 import json
+import os
 import shutil
 import sys
 from contextlib import closing, contextmanager
 from importlib.resources import files
-from subprocess import PIPE, Popen
-
-from hydra import compose, initialize_config_module
-from omegaconf import OmegaConf
+from pathlib import Path
+from subprocess import PIPE, Popen, check_output
 
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, read_slice
@@ -15,6 +14,7 @@ from pipeline.settings.compare import CompareSettings
 from pipeline.settings.daily import BacktestSettings, ModelsSettings, RetrainSettings
 from pipeline.settings.export import ExportSettings
 from pipeline.settings.fit import FitSettings, PredictSettings
+from pipeline.settings.overrides import composed
 from pipeline.settings.plan import PlanSettings
 from pipeline.settings.section import validate
 from pipeline.stages.fit import Fit
@@ -34,9 +34,7 @@ SMALL_RUN = ("data.synthetic.rows=30000", "train.epochs=4", "towers.afn.embeddin
 
 
 def settings(*overrides, job="fit"):
-    with initialize_config_module("conf"):
-        values = OmegaConf.to_container(compose(job, list(overrides)), resolve=True)
-    return validate(KINDS.get(job, FitSettings), values)
+    return validate(KINDS.get(job, FitSettings), composed(job, overrides))
 
 
 def run_stage(job, folder, *overrides):
@@ -47,6 +45,13 @@ def run_stage(job, folder, *overrides):
 
 def run_predict(*overrides):
     predict(settings(*overrides, job="predict"))
+
+
+def served(path, *batches):
+    """Each output of an exported graph, for each batch of columns, from a process of its own."""
+    command = [sys.executable, "-I", Path(__file__).with_name("onnx_server.py"), path]
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+    return json.loads(check_output(command, input=json.dumps(batches).encode(), env=environment))
 
 
 def copy_run(run, folder):

@@ -26,7 +26,7 @@ from pipeline.features.encoder import Encoder
 from pipeline.run.folder import Run
 from pipeline.serving.manifest import ModelManifest
 from pipeline.stages.combine import blend
-from pipeline.stages.evaluate import export, measure
+from pipeline.stages.evaluate import measure, write_model
 from pipeline.storage import locate
 from pipeline.training.recipe import Recipe
 from pipeline.training.table_rows import TableRows
@@ -91,7 +91,7 @@ def _our_costs(cases: list[str], run: Run) -> dict[str, float]:
             checkpoint,
             lambda: blend(run, towers),
             lambda: measure(run, towers, run.combiner.finished().combiner),
-            lambda: export(run, made_from),
+            lambda: write_model(run, made_from),
             lambda: load_model(str(run.model)),
         ]
         return dict(zip(cases, map(seconds_of, actions), strict=True))

@@ -13,6 +13,8 @@ from pipeline.dataset.shards import Shard
 from pipeline.errors import UserError
 from pipeline.formats.parquet import read_parquet, write_parquet
 
+SHUFFLED_LOGITS = "logits/shuffled.parquet"
+
 
 def write_logits(tower: UPath, split: str, shard: str, rows: NDArray, logits: NDArray) -> None:
     write_parquet(tower / "logits" / split / shard, pa.table({"row": rows, "logit": logits}))
@@ -40,3 +42,12 @@ def matched_logits(
                 raise UserError(f"{path} does not hold each prepared row once. Delete {folder} and train again.")
             logits[name] = scores["logit"].to_numpy()
         yield Scored(logits, truth.label, truth.weights, truth.group)
+
+
+def write_shuffled_logits(tower: UPath, logits: NDArray) -> None:
+    """[1 + raw columns, rows]: of the rows as they are, and with each column shuffled."""
+    write_parquet(tower / SHUFFLED_LOGITS, pa.table({str(place): own for place, own in enumerate(logits)}))
+
+
+def read_shuffled_logits(tower: UPath) -> NDArray:
+    return np.stack([column.to_numpy() for column in read_parquet(tower / SHUFFLED_LOGITS).columns])

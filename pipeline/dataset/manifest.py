@@ -64,6 +64,7 @@ class Prepared(StageManifest):
 
     features: list[Feature]
     shards: dict[str, list[Shard]]
+    shuffled: Shard | None = None
     # Of all lists together.
     items_per_row: float = 0
     # What a tower's output is added to: in training, and elsewhere, where that also corrects for down-sampling.

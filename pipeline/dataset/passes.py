@@ -10,7 +10,7 @@ from upath import UPath
 from pipeline.dataset import shuffle
 from pipeline.dataset.coverage import count_gaps
 from pipeline.dataset.periods import OrderedRates
-from pipeline.dataset.rows import Rows, pack_items
+from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import Shard, write_shard
 from pipeline.dataset.splits import CATCH_UP, HELD_OUT, SPLITS, TRAIN
 from pipeline.dataset.staging import StagedBlock
@@ -26,6 +26,7 @@ from pipeline.formats.parquet import write_parquet
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import Part, blaming_cells, read_blocks
+from pipeline.readers.times import DAY
 from pipeline.settings.data import DataSettings
 from pipeline.storage import fingerprint
 
@@ -110,6 +111,7 @@ class Encoding:
     # Whether the test rows, which are then the user's own files, are scored after the catch-up.
     tests_last: bool
     mean_weights: NDArray
+    is_dated: bool
 
 
 def encode(
@@ -130,19 +132,14 @@ def encode(
             encoded.values[numbers.index((field.column, field.kind)), splits == TRAIN] = values
 
     def as_rows(encoded: Encoded, splits: NDArray | int) -> Rows:
-        return Rows(
-            block.row_numbers(),
-            labels,
-            np.ascontiguousarray(encoded.ids.T),
-            np.ascontiguousarray(encoded.values.T),
-            weight=None if weights is None else (weights / encoding.mean_weights[splits]).astype(np.float32),
-            group=columns[data.group].row_keys() if data.group else None,
-            lists=[pack_items(*items) for items in encoded.lists],
-        )
+        scaled = None if weights is None else weights / encoding.mean_weights[splits]
+        rows = Rows.of(encoded, block.row_numbers(), labels, scaled)
+        return replace(rows, group=columns[data.group].row_keys()) if data.group else rows
 
     def write(name: str, rows: Rows, chosen: NDArray[np.intp]) -> tuple[str, Shard, int]:
         if name in HELD_OUT:
-            shard = write_shard(folder / name, rows[chosen])
+            days = (block.get("seconds")[chosen] // DAY).astype(np.int32) if encoding.is_dated else None
+            shard = write_shard(folder / name, replace(rows[chosen], day=days))
         else:
             shard = shuffle.spill(folder / SPILLS / name, rows, chosen, data.seed)
         return name, shard, sum(int(lengths[chosen].sum()) for _, lengths in encoded.lists)

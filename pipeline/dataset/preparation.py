@@ -17,6 +17,7 @@ from pipeline.dataset.coverage import describe_fields
 from pipeline.dataset.manifest import NEW_ROWS, Days, Prepared, WarmStart
 from pipeline.dataset.periods import OrderedRates, Periods, fit_past_rates
 from pipeline.dataset.shards import Shard
+from pipeline.dataset.shuffled import write_shuffled
 from pipeline.dataset.sources import Sources
 from pipeline.dataset.splits import CATCH_UP, DRAWN, HELD_OUT, SPLITS, TRAIN, SplitRule
 from pipeline.dataset.splitting import Splitter
@@ -72,13 +73,14 @@ class StagedData:
         data, rate, encoding = self.data, self.counts.click_rate, self._write_encoders(folder, run_tasks)
         shards, items = defaultdict[str, list[Shard]](list), Counter[str]()
         gaps = np.zeros((len(encoding.first.fields), 4), np.int64)
-        encoded, last_files = run_tasks(self.blocks, passes.encode, encoding, data, folder), {}
+        encoded, blocks = run_tasks(self.blocks, passes.encode, encoding, data, folder), defaultdict(list)
         for block, (written, found) in zip(self.blocks, encoded, strict=True):
             gaps += found
             for split, shard, count in written:
-                last_files[split] = block.spans[-1].path
+                blocks[split].append(block)
                 shards[split].append(shard)
                 items[split] += count
+        [shuffled] = run_tasks([blocks["valid"]], write_shuffled, encoding.first, data, folder)
         remove(self.scratch)
         items_per_row = items.total() / sum(shard.rows for group in shards.values() for shard in group)
         cells_per_row = len(encoding.first.fields) + items_per_row + encoding.first.schema.vector_values
@@ -97,7 +99,8 @@ class StagedData:
             logit_offset=base_logit + math.log(data.negative_rate),
             click_rate=rate,
             tests_last=encoding.tests_last,
-            sample_file=last_files["test"],
+            sample_file=blocks["test"][-1].spans[-1].path,
+            shuffled=shuffled,
             text_format=data.model_dump(include={"delimiter", "backslash_escapes", "columns", "label"}),
             columns=[(name, column.kind, column.description) for name, column in self.fields.inferred.items()],
             split_by=self.rule.describe(data.group),
@@ -123,7 +126,8 @@ class StagedData:
         rows = {f"{split}/{table}": one.new_rows for split, own in growth.items() for table, one in enumerate(own)}
         (folder / NEW_ROWS).write_bytes(save(rows))
         tests_last = final is not first and any(block.source == "test" for block in self.blocks)
-        return passes.Encoding(first, final, self.fields.ordered, tests_last, self.counts.mean_weights())
+        weights, is_dated = self.counts.mean_weights(), bool(self.rule.dated_by)
+        return passes.Encoding(first, final, self.fields.ordered, tests_last, weights, is_dated)
 
     def _write_inputs(self, encoder: Encoder, folder: UPath, run_tasks: Tasks) -> None:
         base = locate(self.warm_start.version) / "model" / "encoders" if self.warm_start else None

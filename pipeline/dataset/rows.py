@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pipeline.features.encoder import Encoded
 from pipeline.models.schema import Schema
 
 MATRICES = {"ids": np.int32, "values": np.float32}
@@ -28,6 +29,8 @@ class Rows:
     group: NDArray[np.int64] | None = None
     # For each list field, as `pack_items` makes them.
     lists: Sequence[pa.ListArray] = ()
+    # Since 1970. Held-out rows have it, if the log has times.
+    day: NDArray[np.int32] | None = None
 
     def __len__(self) -> int:
         return len(self.row)
@@ -47,6 +50,12 @@ class Rows:
     @property
     def _arrays(self) -> dict[str, NDArray]:
         return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
+
+    @classmethod
+    def of(cls, encoded: Encoded, row: NDArray, label: NDArray, weight: NDArray | None) -> Rows:
+        ids, values = np.ascontiguousarray(encoded.ids.T), np.ascontiguousarray(encoded.values.T)
+        lists = [pack_items(*items) for items in encoded.lists]
+        return cls(row, label, ids, values, None if weight is None else weight.astype(np.float32), lists=lists)
 
     @classmethod
     def empty(cls, schema: Schema) -> Rows:

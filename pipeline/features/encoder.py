@@ -121,7 +121,9 @@ class Encoder:
         """`context` has one row, of the columns that all rows share."""
         columns = self._read(table)
         if context is not None:
-            columns |= {name: cells.repeated(len(table)) for name, cells in self._read(context).items()}
+            columns |= {
+                name: cells.of_rows(np.zeros(len(table), np.intp)) for name, cells in self._read(context).items()
+            }
         for name in self.id_columns:
             columns[name].refuse_rounded_ids()
         return with_crosses(columns, self.cell_format)

@@ -122,10 +122,8 @@ def _are_epochs(cells: Cells) -> bool:
     if cells.form.time_format not in EPOCH_UNITS:
         return False
     numbers, is_text = cells.numbers_and_text()
-    return (
-        not is_text.any()
-        and is_plausible_epoch(numbers[~np.isnan(numbers)] / EPOCH_UNITS[cells.form.time_format]).all()
-    )
+    is_epoch = is_plausible_epoch(numbers / EPOCH_UNITS[cells.form.time_format])
+    return bool((is_epoch | (np.isnan(numbers) & ~is_text)).all())
 
 
 def _type_of(cells: Cells, are_ids: bool) -> str:

@@ -9,7 +9,6 @@ With `log_bound`, the normalised logarithms are clipped to plus or minus that.
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,9 +62,8 @@ class AFN(Tower):
             self.field_norm.weight.data[list(numbers)] /= math.sqrt(len(numbers))
 
     def exponents(self) -> Tensor:
-        """[neurons, fields]: the power of x_i e_i in y_j, which is w_ij times BatchNorm's scale."""
-        norm: Any = self.field_norm
-        return (self.log_layer.orders * norm.weight * (norm.running_var + norm.eps).rsqrt()).detach()
+        """[neurons, fields]: the power of each field in y_j, once BatchNorm has given its logarithm unit variance."""
+        return (self.log_layer.orders * self.field_norm.weight).detach()
 
     def snapshot(self) -> dict[str, list[float]]:
         exponents = self.exponents().float().cpu()

@@ -49,6 +49,10 @@ class Feature:
     # Of a cross or an intersection: its raw columns.
     made_of: tuple[str, ...] = ()
 
+    @property
+    def raw_columns(self) -> tuple[str, ...]:
+        return self.made_of or (self.column,)
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -112,6 +116,10 @@ class Schema:
     @property
     def columns(self) -> list[Column]:
         return [Column(feature.column, feature.kind == "list") for feature in self.features]
+
+    @property
+    def raw_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for feature in self.features for name in feature.raw_columns))
 
     def _of_kind(self, *kinds: str) -> list[int]:
         return [field for field, feature in enumerate(self.features) if feature.kind in kinds]

@@ -86,10 +86,12 @@ class Cells:
         is_kept = self.untrimmed is not None and values.is_string(self.untrimmed.type)
         return cast(pa.Array, self.untrimmed if is_kept else self.distinct).cast(pa.string())
 
-    def repeated(self, rows: int) -> Cells:
-        """One row's cells, in so many rows."""
-        lengths = None if self.lengths is None else self.lengths.repeat(rows)
-        return replace(self, positions=np.tile(self.positions, rows), lengths=lengths)
+    def of_rows(self, rows: NDArray[np.intp]) -> Cells:
+        if self.lengths is None:
+            return replace(self, positions=self.positions[rows])
+        lengths = self.lengths[rows]
+        items = np.arange(lengths.sum()) + (self.lengths.cumsum()[rows] - lengths.cumsum()).repeat(lengths)
+        return replace(self, positions=self.positions[items], lengths=lengths)
 
     def keys(self) -> NDArray[np.int64]:
         return self._keys

@@ -101,6 +101,15 @@ def orders(figure: Figure, epochs: Sequence[Mapping[str, Any]]) -> None:
     figure.axes[1].legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
+def importance(figure: Figure, columns: Sequence[Mapping[str, Any]]) -> None:
+    columns = columns[:SHOWN_BARS]
+    figure.set_figheight(0.9 + 0.23 * len(columns))
+    titles = {"logloss": "Rise in logloss", "auc": "Loss in AUC"}
+    for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        _bars(axes, [_label(one["column"]) for one in columns], [one[key] for one in columns], COLOURS[2])
+        axes.set_title(title)
+
+
 def strengths(figure: Figure, afn: Mapping[str, Any]) -> None:
     columns = afn["importance"][:SHOWN_BARS]
     figure.set_figheight(1.1 + 0.23 * max(len(columns), len(afn["crosses"])))
@@ -112,7 +121,7 @@ def strengths(figure: Figure, afn: Mapping[str, Any]) -> None:
         _bars(
             axes, [_label(column["column"], 24) for column in columns], [column[key] for column in columns], COLOURS[0]
         )
-    effects.set(title="Field importance", xlabel="Effect on the logit, with its crosses")
+    effects.set(title="Columns", xlabel="Effect on the logit, with its crosses")
     exponents.set(title="The paper's measure", xlabel="Sum of |exponent| over the neurons")
 
 

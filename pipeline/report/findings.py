@@ -10,7 +10,7 @@ from upath import UPath
 
 from pipeline.dataset.rows import Rows, unpack_items
 from pipeline.dataset.shards import ShardSlice, read_slice
-from pipeline.evaluation import importance
+from pipeline.evaluation import crosses
 from pipeline.evaluation.combiner import Combiner
 from pipeline.evaluation.metrics import Metrics
 from pipeline.features.inference import SET_ASIDE
@@ -19,7 +19,7 @@ from pipeline.models.embedding import FeatureEmbedding
 from pipeline.models.ops.tuning import tuned
 from pipeline.models.schema import Schema
 from pipeline.models.tower import tower_class
-from pipeline.report import curves, summary
+from pipeline.report import curves, slices, summary
 from pipeline.run.folder import Run
 from pipeline.run.stage import Stage
 from pipeline.serving.folder import on_this_machine, read_tables, read_tower
@@ -69,6 +69,8 @@ def _findings(run: Run, manifest: ModelManifest) -> dict[str, Any]:
         "combiner": asdict(manifest.combiner),
         "towers": towers,
         "test_curves": _test_curves(run, manifest.combiner),
+        "importance": slices.importance(run, manifest.combiner),
+        **slices.sliced_metrics(run, manifest.combiner),
         "fields": list(map(asdict, prepared.coverage)),
         "set_aside": {name: reason for name, kind, reason in prepared.columns if kind == SET_ASIDE},
     }
@@ -88,7 +90,7 @@ def _analyse(run: Run, folder: UPath, settings: dict[str, Any], schema: Schema) 
     affordable = PASS_PRODUCTS // sum(weights.numel() for weights in tower.parameters())
     rows = _sample(run, min(max(affordable, SAMPLE_ROWS // 4), SAMPLE_ROWS))
     embeddings, values = _embed(folder, tower, schema, rows)
-    return importance.analyse(tower, embeddings, values, [feature.column for feature in schema.features])
+    return crosses.analyse(tower, embeddings, values, [feature.column for feature in schema.features])
 
 
 def _sample(run: Run, count: int) -> Rows:
@@ -108,7 +110,8 @@ def _embed(folder: UPath, tower: AFN, schema: Schema, rows: Rows) -> tuple[Tenso
     tables = zip(schema.tables.values(), read_tables(folder, schema.tables), strict=True)
     whole = {field: table[torch.tensor(ids[field])] for fields, table in tables for field in fields}
     singles = torch.cat(
-        [torch.empty(len(rows), 0, tower.embedding_dim), *(whole[field][:, None] for field in schema.singles)], dim=1
+        [torch.empty(len(rows), 0, tower.embedding_dim), *(whole[field][:, None] for field in schema.pooled)], dim=1
     )
     lengths = [torch.tensor(lengths) for _, lengths in lists]
-    return FeatureEmbedding(schema, tower)(singles, whole, lengths, torch.tensor(rows.values))[:2]
+    with torch.no_grad():
+        return FeatureEmbedding(schema, tower)(singles, whole, lengths, torch.tensor(rows.values))[:2]

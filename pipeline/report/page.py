@@ -17,4 +17,4 @@ def render(findings: Mapping[str, Any]) -> str:
     def chart(name: str, part: Any) -> Markup:
         return Markup(charts.svg(getattr(charts, name), part))
 
-    return templates.get_template("report.html").render(**findings, chart=chart)
+    return templates.get_template("report.html").render(**findings, chart=chart, shown_bars=charts.SHOWN_BARS)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 from upath import UPath
@@ -27,12 +27,13 @@ def output_to(log: UPath) -> Iterator[None]:
         terminal = os.dup(2)
         os.dup2(stream.fileno(), 2)
         try:
-            with redirect_stdout(sys.stderr):
+            # In a notebook, neither stream leads to its descriptor.
+            with redirect_stdout(sys.__stderr__), redirect_stderr(sys.__stderr__):
                 yield
         finally:
             # The log may be on a disk that is full, which must not hide the error that says so.
             with suppress(OSError):
-                sys.stderr.flush()
+                sys.__stderr__.flush()  # type: ignore[union-attr]
             os.dup2(terminal, 2)
             os.close(terminal)
 

@@ -18,7 +18,9 @@ class Terminal:
         stream = sys.stdout
         # Column names and paths are text, never markup. A log file has no width to wrap at.
         width = None if stream.isatty() else 1000
-        self._console = Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
+        self._console = Console(
+            file=stream, markup=False, emoji=False, highlight=False, width=width, force_jupyter=False
+        )
         self._live: Live | None = None
         self._lines: dict[str, str] = {}
 

@@ -15,6 +15,7 @@ from pipeline.run.logs import output_to
 from pipeline.run.signals import keeping_the_handler
 from pipeline.run.terminal import Terminal
 from pipeline.runtime.embedded import embedded_ray
+from pipeline.runtime.kept import is_kept, kept_ray, stop_kept_ray
 from pipeline.settings.fit import ClusterSettings
 
 # Unless the user has set it. It lists each trainer on the dashboard's Train page.
@@ -24,14 +25,16 @@ JOINED_DEFAULTS = {"RAY_TRAIN_ENABLE_STATE_TRACKING": "1"}
 class Cluster:
     """Connects on first use, so that a job with nothing left to do never starts Ray."""
 
-    def __init__(self, settings: ClusterSettings, logs: UPath, setting: str = "run.dir") -> None:
-        """`logs` lies in the folder that `setting` names."""
-        self._logs, self._setting = logs, setting
+    def __init__(
+        self, settings: ClusterSettings, logs: UPath, setting: str = "run.dir", keeps_ray: bool = False
+    ) -> None:
+        """`logs` lies in the folder that `setting` names. With `keeps_ray`, an embedded Ray outlasts the job."""
+        self._logs, self._setting, self._keeps_ray = logs, setting, keeps_ray
         self._resources, self._is_connected = ExitStack(), False
         self._stop: Callable[[], object] = lambda: None
         # A Ray job finds its cluster in RAY_ADDRESS.
         self._address = settings.address or os.environ.get("RAY_ADDRESS") or None
-        self._was_running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        self._was_running = "ray" in sys.modules and sys.modules["ray"].is_initialized() and not is_kept()
         # Only such a cluster can gain or lose nodes.
         self.is_joined = self._address not in (None, "local")
         self.is_embedded = not (self._was_running or self.is_joined)
@@ -72,13 +75,17 @@ class Cluster:
         if self._is_connected:
             return
         self._is_connected = True
+        if self._keeps_ray or not self._was_running:
+            self._resources.enter_context(output_to(self._logs / "ray.log"))
         if self._was_running:
             return
-        self._resources.enter_context(output_to(self._logs / "ray.log"))
         with keeping_the_handler():
-            if self.is_embedded:
+            if self.is_embedded and (self._keeps_ray or is_kept()):
+                self._resources.enter_context(kept_ray())
+            elif self.is_embedded:
                 self._stop = self._resources.enter_context(embedded_ray(for_tasks))
             else:
+                stop_kept_ray()
                 self._resources.enter_context(_joined_ray(self._address))
         if self.is_joined:
             from pipeline.runtime.nodes import require_shared

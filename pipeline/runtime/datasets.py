@@ -6,11 +6,13 @@ its slices in the dataset's context, so that a run repeats exactly and resumes a
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import ray.data
+from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.data import DataIterator, Dataset, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 from upath import UPath
@@ -45,6 +47,10 @@ def prepared_dataset(folder: UPath) -> Dataset:
     dataset = ray.data.read_datasource(_Shards(folder), num_cpus=READER_CPUS, override_num_blocks=1)
     dataset.context.enable_progress_bars = False
     return dataset
+
+
+def write_dataset(dataset: Dataset, folder: UPath) -> None:
+    dataset.write_parquet(folder.path, filesystem=PyFileSystem(FSSpecHandler(folder.fs)), try_create_dir=False)
 
 
 def started(dataset: DataIterator) -> DataIterator:
@@ -82,7 +88,8 @@ def _read_window(dataset: DataIterator, slices: Sequence[ShardSlice], rows: floa
 
 def _read(folder: UPath, slices: Sequence[ShardSlice]) -> Iterator[pa.Table]:
     try:
-        yield from (read_slice(folder, part).to_table() for part in slices)
+        # Ray Data gives all the blocks one schema, and training rows have no day.
+        yield from (replace(read_slice(folder, part), day=None).to_table() for part in slices)
     except Damaged as damage:
         # Ray Data would pass on only the text of its traceback.
         yield pa.table({_DAMAGE: damage.args})

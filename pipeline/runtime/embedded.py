@@ -8,7 +8,7 @@ import secrets
 import socket
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 import psutil
 
+from pipeline.run.background import in_background
 from pipeline.temporary import temporary_folder
 
 # Set to Ray's own folder while it runs.
@@ -45,7 +46,7 @@ CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 @contextmanager
-def embedded_ray(for_tasks: bool = True) -> Iterator[Callable[[], object]]:
+def embedded_ray(for_tasks: bool = True, prints_logs: bool = True) -> Iterator[Callable[[], object]]:
     """Gives a function that begins to stop it in the background, which takes two seconds."""
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_FOLDER_LENGTH else "/tmp"
     with temporary_folder(parent) as folder, socket.socket() as closed:
@@ -55,36 +56,39 @@ def embedded_ray(for_tasks: bool = True) -> Iterator[Callable[[], object]]:
         variables = {FOLDER_VARIABLE: folder, "RAY_TMPDIR": folder, "RAY_API_SERVER_ADDRESS": dashboard}
         # Each idle process interrupts training, which then loses about 1% of its speed.
         variables["RAY_prestart_worker_first_driver"] = str(int(for_tasks))
-        with patch.dict(os.environ, ENVIRONMENT | variables), _started() as stop:
+        with patch.dict(os.environ, ENVIRONMENT | variables), _started(prints_logs) as stop:
             yield stop
 
 
 @contextmanager
-def _started() -> Iterator[Callable[[], object]]:
+def _started(prints_logs: bool) -> Iterator[Callable[[], object]]:
     import ray
 
-    others = set(psutil.Process().children(recursive=True))
+    others, own, stopping = set(psutil.Process().children()), set[psutil.Process](), list[Future[None]]()
 
     def stop() -> None:
-        started = set(psutil.Process().children(recursive=True)) - others
+        started = list(own or set(psutil.Process().children()) - others)
+        for process in started.copy():
+            with suppress(psutil.NoSuchProcess):
+                started += process.children(recursive=True)
         ray.shutdown()
         for process in started:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    with ThreadPoolExecutor(1) as pool:
-        stopping = cache(lambda: pool.submit(stop))
-        try:
-            with (
-                # Even with the dashboard off, its process starts and asks three cloud metadata addresses.
-                patch("ray._private.node.Node.start_api_server"),
-                # If Ray has been imported before, it has not seen the variable that keeps it to loopback.
-                patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-            ):
-                ray.init(address="local", num_cpus=_cpus(), include_dashboard=False)
-            yield stopping
-        finally:
-            stopping().result()
+    try:
+        with (
+            # Even with the dashboard off, its process starts and asks three cloud metadata addresses.
+            patch("ray._private.node.Node.start_api_server"),
+            # If Ray has been imported before, it has not seen the variable that keeps it to loopback.
+            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        ):
+            ray.init(address="local", num_cpus=_cpus(), include_dashboard=False, log_to_driver=prints_logs)
+        # A script's later processes are its own.
+        own |= set(psutil.Process().children()) - others
+        yield cache(lambda: stopping.append(in_background(stop)))
+    finally:
+        (stopping[0].result if stopping else stop)()
 
 
 def _cpus() -> int | None:

@@ -31,16 +31,28 @@ PULSE_SECONDS = 2
 
 def train_loop(group: WorkerGroup) -> None:
     FENCES.extend(group.fences)
-    is_last_call = threading.Event()
+    is_last_call, is_abandoned = threading.Event(), threading.Event()
 
     def keep_in_touch() -> None:
         if (group.scratch / "running").exists():
             write_json(group.pulse, time.time())
+        else:
+            is_abandoned.set()
         if group.last_call.exists():
             is_last_call.set()
 
+    def require_job() -> None:
+        """A script's Ray outlasts a job that fails or is interrupted, and its workers must not."""
+        if is_abandoned.is_set():
+            raise UserError("The job has ended.")
+
+    def wants_checkpoint() -> bool:
+        require_job()
+        return is_last_call.is_set()
+
+    FENCES.append(require_job)
     with repeating(keep_in_touch, PULSE_SECONDS) if dist.get_rank() == 0 else nullcontext():
-        _train_towers(group, is_last_call.is_set)
+        _train_towers(group, wants_checkpoint)
 
 
 def _train_towers(group: WorkerGroup, wants_checkpoint: Callable[[], bool]) -> None:

@@ -61,7 +61,7 @@ class Comparison(Fit):
         folder = f"{name}-seed{seed}-{made_from[:8]}"
         stage, recipe = (
             Stage(self.run.comparison / "towers" / folder, Trained, "compare"),
-            Recipe(settings, name, prepared),
+            Recipe(settings, name, prepared.model_copy(update={"shuffled": None})),
         )
         return TowerJob(
             f"{name} seed {seed}", recipe, stage, made_from, self.run.tensorboard / folder, is_exported=False

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -39,10 +39,11 @@ AFTER_TRAINING = ("pipeline.stages.evaluate", "pipeline.report.page")
 
 
 class Fit:
-    def __init__(self, job: str, settings: FitSettings) -> None:
+    def __init__(self, job: str, settings: FitSettings, keeps_ray: bool = False) -> None:
         self.job, self.settings, self.terminal = job, settings, Terminal()
         self.run = Run(locate(settings.run.dir or self._default_folder()), settings.run.overwrite)
-        self.cluster = Cluster(settings.cluster, self.run.folder / "logs")
+        self._new_cluster = partial(Cluster, settings.cluster, self.run.folder / "logs", keeps_ray=keeps_ray)
+        self.cluster = self._new_cluster()
         self._lock: ExitStack | None = None
         tracking.require_mlflow(settings.mlflow)
 
@@ -65,7 +66,7 @@ class Fit:
                 self.terminal.say(f"{damage.finding}, so {outcome}.")
             # It may have been released by now.
             self.cluster.close()
-            self.cluster = Cluster(self.settings.cluster, self.run.folder / "logs")
+            self.cluster = self._new_cluster()
         return stages()
 
     def _is_as_planned(self) -> bool:

@@ -17,11 +17,13 @@ from upath import UPath
 from pipeline.dataset.logits import write_logits
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, even_bounds, scoring_rounds, training_slices
+from pipeline.dataset.shuffled import SHUFFLED
 from pipeline.dataset.splits import CATCH_UP, HELD_OUT, shuffled_order
 from pipeline.evaluation.metrics import Metrics
 from pipeline.training import checkpoints, new_ids
 from pipeline.training.batches import RowStream
 from pipeline.training.engine import Engine
+from pipeline.training.importance import score_shuffled
 from pipeline.training.position import Position
 from pipeline.training.progress import Epoch, Progress
 from pipeline.training.recipe import Recipe
@@ -69,8 +71,13 @@ class TowerLoop:
         before, after = (HELD_OUT[:1], HELD_OUT[1:]) if prepared.tests_last else (HELD_OUT, ())
         start = Position(1, catch_up.steps, [(0, catch_up.rows)], self.workers) if prepared.catches_up else None
         learned = [*self._training_slices(start, CATCH_UP), *self._earlier_slices()] if start else []
-        stream = self._stream([*self._scoring_slices(*before), *learned, *self._scoring_slices(*after)])
+        shuffled = (
+            [ShardSlice(SHUFFLED, prepared.shuffled.name, 0, prepared.shuffled.rows)] if prepared.shuffled else []
+        )
+        stream = self._stream([*self._scoring_slices(*before), *shuffled, *learned, *self._scoring_slices(*after)])
         self._write_logits(before, stream)
+        for part in shuffled:
+            score_shuffled(self.engine, self.recipe, stream.take(len(part)), self.progress.folder, SCORING_ROWS)
         if start:
             self._catch_up(catch_up, start, stream)
         self._write_logits(after, stream)

@@ -24,7 +24,7 @@ def fit(columns, *overrides, labels=None, blocks=1):
     labels = np.int8(np.random.default_rng(0).random(len(table)) < 0.3 if labels is None else labels)
     source_types = {field.name: kind for field in table.schema if (kind := source_type([field.type]))}
     lists = data.lists, data.sequences, data.sequence_length, data.list_separator
-    form = CellFormat(*lists, data.time_format, data.time_zone, source_types=source_types)
+    form = CellFormat(*lists, data.time_format, data.time_zone, source_types=source_types, vectors=data.vectors)
     parts = np.array_split(np.arange(len(table)), blocks) if isinstance(blocks, int) else blocks
 
     def column(name):

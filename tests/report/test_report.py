@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pipeline.dataset.synthetic import SHAPES
-from pipeline.evaluation.importance import analyse
+from pipeline.evaluation.crosses import analyse
 from pipeline.models.afn import AFN
 from tests.support import SMALL_RUN, copy_run, metrics_of, run_stage
 
@@ -52,10 +52,11 @@ def tower():
     return tower
 
 
-def test_exponents_are_the_powers_that_the_embeddings_are_raised_to(tower):
+def test_exponents_are_the_powers_of_the_embeddings_at_unit_variance(tower):
     logs = 0.01 * torch.randn(2, 4, 1)
+    deviations = (tower.field_norm.running_var + tower.field_norm.eps).sqrt()
     before, after = tower.log_layer.crosses(tower.normed_logs(logs, torch.ones(2, 4)))[..., 0].log()
-    torch.testing.assert_close(after - before, tower.exponents() @ (logs[1] - logs[0])[:, 0])
+    torch.testing.assert_close(after - before, tower.exponents() @ ((logs[1] - logs[0])[:, 0] / deviations))
 
 
 def test_crosses_and_neurons_rank_by_their_effect_and_not_by_their_exponents(tower):
@@ -65,7 +66,20 @@ def test_crosses_and_neurons_rank_by_their_effect_and_not_by_their_exponents(tow
     found = analyse(tower, embeddings, torch.ones(4000, 4), list("abcd"))
 
     assert [neuron["neuron"] for neuron in found["neurons"]] == [1, 0, 2]
-    assert found["neurons"][1]["order"] > 10 * found["neurons"][0]["order"]
+    assert found["neurons"][1]["order"] > found["neurons"][0]["order"]
+    assert {one["column"] for one in found["neurons"][0]["columns"] if one["share"] > 0.01} == {"a", "b"}
     assert [cross["columns"] for cross in found["crosses"][:2]] == [["a", "b"], ["c", "d"]]
     # For signs s and t, exp(s / 2 + t / 2) holds s t sinh(1 / 2) ** 2.
     assert found["crosses"][0]["effect"] == pytest.approx(np.sinh(0.5) ** 2, rel=0.05)
+
+
+def test_the_slices_add_up_to_the_held_out_rows(findings):
+    test = findings["metrics"]["ensemble"]["test"]
+    [valid_day, test_day] = findings["by_day"]
+    assert (valid_day["day"], valid_day["split"], test_day["day"]) == ("2026-03-09", "valid", "2026-03-10")
+    assert (test_day["rows"], test_day["auc"]) == (test["rows"], pytest.approx(test["auc"]))
+    seen, unseen = (part for part in findings["by_ids"] if part["column"] == "user")
+    assert (seen["ids"], seen["rows"] + unseen["rows"]) == ("seen", test["rows"])
+    assert seen["rows"] * seen["logloss"] + unseen["rows"] * unseen["logloss"] == pytest.approx(
+        test["rows"] * test["logloss"]
+    )

@@ -96,7 +96,11 @@ def _some_values(graph: ModelGraph, uses: Uses, port: Port, random: np.random.Ge
     if uses.is_time:
         seconds = random.integers(10**9, 2 * 10**9, count)
         ticks = EPOCH_UNITS[str(form.time_format)] if port.takes == "value" else None
-        return pa.array([*seconds * ticks, None]) if ticks else pa.array([*seconds, None], pa.timestamp("s", "UTC"))
+        return (
+            pa.array([*seconds * ticks, None])
+            if ticks
+            else pa.array([*seconds.tolist(), None], pa.timestamp("s", "UTC"))
+        )
     if "id" not in uses.readings:
         return pa.array([*(random.standard_cauchy(count) * 10).astype(int).tolist(), None])
     if port.type == "string":

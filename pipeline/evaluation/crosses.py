@@ -18,7 +18,7 @@ from pipeline.models.afn import AFN
 MAX_ORDER = 4
 # Of each order, so many sets are tried with one more column, and so many of the results are measured.
 GROWN, MEASURED = 16, 48
-SHOWN_CROSSES, SHOWN_NEURONS, NEURON_FIELDS = 10, 8, 4
+SHOWN_CROSSES, SHOWN_NEURONS, NEURON_COLUMNS = 10, 8, 4
 
 Cross = frozenset[str]
 
@@ -28,25 +28,19 @@ def analyse(tower: AFN, embeddings: Tensor, values: Tensor, columns: Sequence[st
     with torch.no_grad():
         logs = tower.normed_logs(embeddings, values)
     variances = _shared_variances(tower, logs, columns)
-    exponents = tower.exponents()
-    # An exponent says little without the spread of what it raises: L2 leaves an idle field's near zero.
-    sways = tower.log_layer.orders.detach().abs() * logs.flatten(0, 1).std(0)
-    effects = _neuron_effects(tower, logs)
+    exponents, names = tower.exponents(), list(dict.fromkeys(columns))
+    effects, shares = _neuron_effects(tower, logs, columns)
     neurons = [
         {
             "neuron": neuron,
-            "effect": effects[neuron].item(),
+            "effect": effect,
             "order": exponents[neuron].abs().sum().item(),
-            "fields": [
-                {
-                    "column": columns[field],
-                    "exponent": exponents[neuron, field].item(),
-                    "share": (sways[neuron, field] ** 2 / sways[neuron].square().sum().clamp(min=1e-30)).item(),
-                }
-                for field in sways[neuron].argsort(descending=True)[:NEURON_FIELDS].tolist()
+            "columns": [
+                {"column": names[place], "share": shares[neuron][place].item()}
+                for place in shares[neuron].argsort(descending=True)[:NEURON_COLUMNS].tolist()
             ],
         }
-        for neuron in effects.argsort(descending=True)[:SHOWN_NEURONS].tolist()
+        for neuron, effect in effects.items()
     ]
     orders = exponents.abs().sum(0).tolist()
     importance = [
@@ -70,14 +64,27 @@ def analyse(tower: AFN, embeddings: Tensor, values: Tensor, columns: Sequence[st
     }
 
 
-def _neuron_effects(tower: AFN, logs: Tensor) -> Tensor:
-    """The standard deviation of what each neuron adds to the logit, to first order."""
+def _neuron_effects(tower: AFN, logs: Tensor, columns: Sequence[str]) -> tuple[dict[int, float], dict[int, Tensor]]:
+    """Of the strongest: the standard deviation of what each adds to the logit, and each column's share in it.
+
+    Both are to first order. A column's part is what differs between its rows, where it has a level in each dimension.
+    """
     layer = tower.log_layer
     with torch.no_grad():
-        crosses = layer.norm(layer.crosses(logs))
+        raw = layer.crosses(logs)
+        crosses = layer.norm(raw)
     logits = tower.mlp(crosses.requires_grad_().flatten(1) @ layer.weight.flatten(0, 1))
     [slopes] = torch.autograd.grad(logits.sum(), crosses)
-    return (slopes * (crosses - crosses.mean(0)).detach()).sum(2).std(0)
+    effects = (slopes * (crosses - crosses.mean(0)).detach()).sum(2).std(0)
+    names, centred, shares = list(dict.fromkeys(columns)), logs - logs.mean(0), {}
+    places = torch.tensor(list(map(names.index, columns)))
+    for neuron in effects.argsort(descending=True)[:SHOWN_NEURONS].tolist():
+        by_field = (
+            torch.einsum("rd,rdf->rf", slopes[:, neuron] * raw[:, neuron], centred) * layer.orders[neuron].detach()
+        )
+        variances = torch.zeros(len(logs), len(names)).index_add(1, places, by_field).var(0)
+        shares[neuron] = variances / variances.sum().clamp(min=1e-30)
+    return {neuron: effects[neuron].item() for neuron in shares}, shares
 
 
 @torch.no_grad()
