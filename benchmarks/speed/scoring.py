@@ -20,6 +20,7 @@ from benchmarks.steps import CRITEO
 from pipeline import load_model
 from pipeline.dataset.synthetic import generate_chunk
 from pipeline.run.folder import Run
+from pipeline.serving.onnx.check import open_session
 from pipeline.storage import locate
 
 SIZES = 1, 100
@@ -39,6 +40,7 @@ def latency(folder: Path, frappe: Path | None) -> Iterator[Contest]:
     run = Run(locate(str(folder / "latency")), overwrite=False)
     data = ["data=frappe", f"data.root={frappe}"] if frappe else []
     run_job("fit", f"run.dir={run.folder}", "train.epochs=1", *data)
+    run_job("export", f"model={run.model}", f"output={run.folder}/onnx")
     rows = csv.read_csv(frappe / "test.csv") if frappe else generate_chunk("small", 20_000, 1, 0)
     yield Contest(apart(_our_latencies, run, rows), {peer.NAME: apart(_peer_latencies, run)}, "s")
 
@@ -66,17 +68,30 @@ def _peer_bulk_costs(cases: list[str], run: Run) -> dict[str, float]:
 
 
 def _cases(size: int) -> list[str]:
-    return [f"`Model.predict`, {size} row{'s' * (size > 1)}, {form}" for form in ("Arrow", "pandas", "Arrow text")]
+    rows = f"{size} row{'s' * (size > 1)}"
+    return [
+        *(f"`Model.predict`, {rows}, {form}" for form in ("Arrow", "pandas", "Arrow text")),
+        f"ONNX Runtime, {rows}",
+    ]
 
 
 def _our_latencies(run: Run, rows: pa.Table) -> dict[str, float]:
     model, costs = load_model(str(run.model)), {}
     forms = rows, rows.to_pandas(), rows.cast(pa.schema(dict.fromkeys(rows.column_names, pa.string())))
     for size in SIZES:
-        for case, table in zip(_cases(size), forms, strict=True):
+        costs[_cases(size)[-1]] = _onnx_latency(run, rows, size)
+        for case, table in zip(_cases(size), forms, strict=False):
             calls = map(model.predict, cycle([table[start : start + size] for start in range(0, 20_000, 100)]))
             costs[case] = seconds_of(partial(next, calls))
     return costs
+
+
+def _onnx_latency(run: Run, rows: pa.Table, size: int) -> float:
+    """On one thread."""
+    session = open_session(Path(run.folder.path, "onnx", "model.onnx"), threads=1)
+    starts, names = range(0, 20_000, 100), [given.name for given in session.get_inputs()]
+    feeds = ({name: rows[name][start : start + size].fill_null(0).to_numpy() for name in names} for start in starts)
+    return seconds_of(partial(next, map(partial(session.run, None), cycle(list(feeds)))))
 
 
 def _peer_latencies(run: Run) -> dict[str, float]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.models.schema import Schema
-from pipeline.models.tower import Items, Tower
+from pipeline.models.tower import PROJECTION_GAIN, Items, Tower
 
 # A table of more stays where it is, which may be in a file that many processes map.
 STACKED_VALUES = 2**21
@@ -24,6 +24,7 @@ class FeatureEmbedding(nn.Module):
         super().__init__()
         self.schema, self.dim, self.itemised = schema, tower.embedding_dim, tower.itemised
         self.projections = tower.vector_projections
+        self.scale = PROJECTION_GAIN * tower.init_std
         found = torch.tensor([*schema.lists, *schema.unpooled, *schema.pooled])
         self.register_buffer("order", None if found.diff().gt(0).all() else found.argsort(), persistent=False)
         self.register_buffer("numbers", torch.tensor(schema.numbers, dtype=torch.long), persistent=False)
@@ -54,7 +55,10 @@ class FeatureEmbedding(nn.Module):
             embeddings = embeddings.index_select(1, self.order)
         if schema.vectors:
             pairs = zip(schema.vectors, self.projections, strict=True)
-            terms = [numbers[:, schema.value_places[field]] @ weight / len(weight) ** 0.5 for field, weight in pairs]
+            terms = [
+                numbers[:, schema.value_places[field]] @ weight * (self.scale / len(weight) ** 0.5)
+                for field, weight in pairs
+            ]
             embeddings = embeddings.index_add(1, self.vectors, torch.stack(terms, dim=1))
         values = numbers.new_ones(rows, len(schema.features))
         if schema.numbers:

@@ -13,6 +13,8 @@ from pipeline.models.schema import Schema, Table
 
 # The constructor arguments that come from the data, and are no settings.
 FROM_DATA = ("fields", "columns", "tables")
+# A projection counts this many times `init_std`, so that Adam moves it at about the pace of the tower's tables.
+PROJECTION_GAIN = 30
 
 
 class Bounds:
@@ -104,7 +106,6 @@ def build_tower(settings: Mapping[str, Any], schema: Schema) -> Tower:
     offered = zip(FROM_DATA, (len(tables), schema.columns, tables), strict=True)
     tower = kind(**arguments, **{key: value for key, value in offered if key in inspect.signature(kind).parameters})
     for field in schema.vectors:
-        tower.vector_projections.append(
-            tower.init_std * torch.randn(schema.features[field].length, tower.embedding_dim)
-        )
+        weights = torch.randn(schema.features[field].length, tower.embedding_dim)
+        tower.vector_projections.append(weights / PROJECTION_GAIN)
     return tower

@@ -26,13 +26,13 @@ COPIED_BYTES = 2**26
 PARTS = "encoders", "towers"
 
 
-def write_tower(folder: UPath, tower: Tower, tables: Iterable[Matrix]) -> None:
+def write_tower(folder: UPath, tower: Tower, tables: Iterable[tuple[Table, Matrix]]) -> None:
     """`folder` is the tower's own, here and below."""
     make_folder(folder)
     weights = {key: value.contiguous() for key, value in tower.state_dict().items()}
     (folder / "weights.safetensors").write_bytes(save(weights))
-    for number, table in enumerate(tables):
-        write_matrix(folder / f"table-{number}.safetensors", "weight", table)
+    for table, matrix in tables:
+        write_matrix(folder / f"table-{table.number}.safetensors", "weight", matrix)
 
 
 def read_tower(folder: UPath, settings: Mapping[str, Any], schema: Schema) -> Tower:

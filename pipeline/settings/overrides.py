@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
-from unittest.mock import patch
 
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
@@ -18,14 +17,18 @@ def composed(job: str, overrides: Iterable[str], **given: Any) -> dict[str, Any]
     """`given` are settings that no override's syntax can garble."""
     if isinstance(overrides, str | Mapping):
         raise UserError("overrides is a list of texts, such as ['train.epochs=4', 'towers=[afn]'].")
+    # The caller may be a Hydra application of its own.
+    callers = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
     try:
-        # The caller may be a Hydra application of its own.
-        with patch.object(GlobalHydra.instance(), "hydra", None), initialize_config_module("conf"):
+        with initialize_config_module("conf"):
             config = compose(job, [override for argument in overrides for override in expanded(argument)])
         config.merge_with(dict.fromkeys(given))
         return cast(dict, OmegaConf.to_container(config, resolve=True, throw_on_missing=True)) | given
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(without_credentials(str(explain(error)))) from None
+    finally:
+        GlobalHydra.instance().hydra = callers
 
 
 def expanded(argument: str) -> list[str]:

@@ -62,7 +62,8 @@ def write_model(run: Run, made_from: dict[str, str]) -> None:
             build_tower(settings, schema),
         )
         checkpoints.read_tower(best, tower)
-        write_tower(staging / "towers" / name, tower, checkpoints.read_tables(best, tower.table_dims(schema)))
+        tables = zip(schema.tables, checkpoints.read_tables(best, tower.table_dims(schema)), strict=True)
+        write_tower(staging / "towers" / name, tower, tables)
     manifest = ModelManifest(
         towers=towers,
         combiner=combiner,

@@ -50,6 +50,7 @@ class Head(nn.Module):
     def follow(self, recipe: Recipe) -> None:
         # Gradients are averaged over workers, so one divisor for all gives every row the same weight.
         self.rows_per_batch = recipe.batch_rows / self._workers
+        self.table_l2 = recipe.table_l2
         self.decay = recipe.table_l2 * recipe.counted_rows / self.rows_per_batch
 
     def forward(
@@ -71,7 +72,11 @@ class Head(nn.Module):
         is_finite = logloss.isfinite()
         for rows, log_counts in sources:
             rows.register_hook(partial(_table_gradient, rows.detach(), log_counts, self.decay, is_finite))
-        return logloss / self.rows_per_batch, logloss.detach().where(is_finite, torch.nan)
+        loss = logloss / self.rows_per_batch
+        for projection in self.tower.vector_projections:
+            # As on a table with a row for each dimension.
+            loss = loss + self.table_l2 / 2 * (projection * self.embedding.scale).square().sum()
+        return loss, logloss.detach().where(is_finite, torch.nan)
 
     def _look_up(
         self, jagged: Mapping[str, JaggedTensor] | None, pooled: KeyedTensor | None, batch: Batch

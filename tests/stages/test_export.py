@@ -24,7 +24,7 @@ OVERRIDES = (
     *("data.label=click", "data.hashed=[device,site]", "data.buckets=[age]", "data.categorical=[rate]"),
     *("data.sequences=[history]", "data.sequence_length=3", "data.timestamps=[millis]", "data.time_format=ms"),
     *("data.crosses=[[city,tags]]", "data.intersections=[[tags,likes]]", "data.time_zone=Europe/Berlin"),
-    *("data.negative_rate=0.8", "towers=[fm]", "towers.fm.init_std=0.1", "train.epochs=1"),
+    *("data.negative_rate=0.8", "towers=[dnn]", "towers.dnn.hidden=[8]", "train.epochs=1"),
 )
 
 
@@ -150,10 +150,10 @@ def test_rounded_tables_lie_beside_the_graph_once_they_are_large(run, graph, tmp
 
 def test_a_graph_that_differs_is_not_written(run, tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline.serving.onnx.columns.CROSS_SHIFT", 4)
-    with pytest.raises(UserError, match="Nothing is exported: .* differs from load_model"):
+    with pytest.raises(UserError, match=r"Nothing is exported: .* differs from load_model"):
         export(run.model, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == [".lock"]
-    with pytest.raises(UserError, match="onnx.keys names 'usr'.*Did you mean 'user'"):
+    with pytest.raises(UserError, match=r"onnx.keys names 'usr'.*Did you mean 'user'"):
         export(run.model, tmp_path, ["onnx.keys=[usr]"])
 
 

@@ -96,10 +96,12 @@ def write_splits(folder, centre=0.0, **sizes):
     return shards
 
 
-def make_recipe(tower, shards, *overrides, lists=0, sizes=TABLE_SIZES, **prepared):
+def make_recipe(tower, shards, *overrides, lists=0, sizes=TABLE_SIZES, sharing=(), **prepared):
     chosen = settings(f"towers=[{tower}]", *TOWERS[tower], "train.precision=fp32", *overrides)
     kinds = ["list"] * lists + ["id", "id", "id", "number"][lists:]
     features = [Feature(f"field {index}", kinds[index], Table(index, rows)) for index, rows in enumerate(sizes)]
+    for field in sharing:
+        features[field] = replace(features[field], table=features[0].table)
     return Recipe(chosen, tower, Prepared(features=features, shards=shards, items_per_row=2 * lists, **prepared))
 
 

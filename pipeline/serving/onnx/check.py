@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -20,13 +21,18 @@ from pipeline.settings.data import EPOCH_UNITS
 BATCH_ROWS, MADE_UP_ROWS = 256, 512
 
 
-def run_graph(path: Path, samples: Sequence[Mapping[str, NDArray]]) -> Iterator[NDArray[np.float64]]:
+def open_session(path: Path, threads: int = 0) -> Any:
     # Or it would report its use to its makers.
     with patch.dict(os.environ, ORT_DISABLE_TELEMETRY="1"):
         import onnxruntime
 
-        (options := onnxruntime.SessionOptions()).log_severity_level = 3
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 3, threads
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def run_graph(path: Path, samples: Sequence[Mapping[str, NDArray]]) -> Iterator[NDArray[np.float64]]:
+    session = open_session(path)
     for feeds in samples:
         starts = range(0, len(next(iter(feeds.values()))), BATCH_ROWS)
         batches = ({name: array[start : start + BATCH_ROWS] for name, array in feeds.items()} for start in starts)

@@ -4,9 +4,11 @@ import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import onnx
+import onnxscript
 import torch
 from numpy.typing import NDArray
 from onnx.compose import add_prefix_graph
@@ -23,6 +25,27 @@ from pipeline.serving.onnx.tables import Tables
 
 # Of the batch that is traced. Sizes of 0 and 1, and equal ones, would be taken for fixed.
 TRACED_ROWS = 5
+# Its annotations leave out the Python values that it takes.
+op: Any = onnxscript.opset20
+
+
+def _owners(counts: Any, output_size: Any = None) -> Any:
+    """The exporter's own takes no `output_size`."""
+    places = op.Range(0, op.ReduceMax(op.Concat(counts, [1], axis=0), keepdims=0), 1)
+    return op.Gather(op.NonZero(op.Less(places, op.Unsqueeze(counts, [1]))), 0)
+
+
+def _index_add(target: Any, dim: int, index: Any, source: Any) -> Any:
+    """The exporter's own is a ScatterND, in which ONNX Runtime's threads may add to one row at once."""
+    others = [axis for axis in range(len(target.shape)) if axis != dim]
+    indices = op.Expand(op.Unsqueeze(index, others), op.Shape(source))
+    return op.ScatterElements(target, indices, source, axis=dim, reduction="add")
+
+
+TRANSLATIONS: dict[Any, Any] = {
+    torch.ops.aten.repeat_interleave.Tensor: _owners,
+    torch.ops.aten.index_add.default: _index_add,
+}
 
 
 class TowerGraph:
@@ -81,6 +104,7 @@ class TowerGraph:
             output_names=["logit"],
             dynamic_shapes=(rows, rows, [rows] * len(whole), [rows] * len(lengths)),
             opset_version=OPSET,
+            custom_translation_table=TRANSLATIONS,
             verbose=False,
         )
         assert program
