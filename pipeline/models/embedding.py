@@ -17,7 +17,7 @@ class FeatureEmbedding(nn.Module):
     """It holds no table: TorchRec looks rows up in training, and `LocalTables` elsewhere."""
 
     order: Tensor | None
-    numbers: Tensor
+    value_places: Tensor
     vectors: Tensor
 
     def __init__(self, schema: Schema, tower: Tower) -> None:
@@ -27,7 +27,10 @@ class FeatureEmbedding(nn.Module):
         self.scale = PROJECTION_GAIN * tower.init_std
         found = torch.tensor([*schema.lists, *schema.unpooled, *schema.pooled])
         self.register_buffer("order", None if found.diff().gt(0).all() else found.argsort(), persistent=False)
-        self.register_buffer("numbers", torch.tensor(schema.numbers, dtype=torch.long), persistent=False)
+        # Each field's place among a 1 and the numbers.
+        places = torch.zeros(len(schema.features), dtype=torch.long)
+        places[schema.numbers] = 1 + torch.arange(len(schema.numbers))
+        self.register_buffer("value_places", places, persistent=False)
         self.register_buffer("vectors", torch.tensor(schema.vectors, dtype=torch.long), persistent=False)
 
     @property
@@ -60,9 +63,7 @@ class FeatureEmbedding(nn.Module):
                 for field, weight in pairs
             ]
             embeddings = embeddings.index_add(1, self.vectors, torch.stack(terms, dim=1))
-        values = numbers.new_ones(rows, len(schema.features))
-        if schema.numbers:
-            values.index_copy_(1, self.numbers, numbers[:, : len(schema.numbers)])
+        values = nn.functional.pad(numbers, (1, 0), value=1.0).index_select(1, self.value_places)
         return embeddings, values, *(items[field] for field in self.itemised)
 
 

@@ -19,7 +19,9 @@ class LogLayer(nn.Module):
 
     def crosses(self, logs: Tensor) -> Tensor:
         """logs [rows, dim, fields] -> [rows, neurons, dim]."""
-        exponents = torch.einsum("nf,rdf->rnd", self.orders, logs)
+        exponents = (logs @ self.orders.T).mT
+        if not self.training:
+            return exponents.clamp(-MAX_EXPONENT, MAX_EXPONENT).exp()
         # The gradient passes through the bound, so training can pull a runaway exponent back.
         bounded = exponents.detach().clamp(-MAX_EXPONENT, MAX_EXPONENT)
         return (bounded + (exponents - exponents.detach())).exp()

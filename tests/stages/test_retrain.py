@@ -25,7 +25,7 @@ from pipeline.stages.retrain import retrain
 from pipeline.storage import locate
 from pipeline.training.recipe import Recipe
 from tests.daily_log import ADS_PER_DAY, changed, date, day_rows, shuffled_labels, write_day
-from tests.support import damage, prepared_rows, run_predict, settings, snapshot
+from tests.support import damage, prepared_rows, run_predict, served, settings, snapshot
 
 pytestmark = pytest.mark.usefixtures("standing_worker")
 
@@ -416,3 +416,10 @@ def test_crosses_on_a_partition_and_a_tower_with_wide_tables_start_warm(tmp_path
         run_day(tmp_path, day, *overrides)
     assert (live(tmp_path).date, live(tmp_path).base[:10]) == (date(2), date(1))
     assert "country*site" in [field.column for field in load_model(tmp_path / "models").encoder.fields]
+
+
+def test_a_version_is_exported_before_it_goes_live_and_knows_the_text_of_old_and_new_ids(folder):
+    write_day(folder / "log", 7, day_rows(7).filter(~np.isin(day_rows(7)["ad"], ["ad0", "ad1"])))
+    run_day(folder, 7, "export=true")
+    [outputs] = served(registry_of(folder).version(live(folder).name) / "onnx" / "model.onnx", PROBE.to_pydict())
+    assert (live(folder).date, outputs["probability"]) == (date(7), pytest.approx(scores(folder), abs=1e-5))

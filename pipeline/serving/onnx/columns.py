@@ -51,6 +51,10 @@ class Columns:
     def raw(self, name: str) -> Value:
         return self._given[name][0]
 
+    def is_whole(self, name: str) -> bool:
+        """Whether it arrives as integers that are its numbers."""
+        return name in self._given and (self._given[name][1].type, self._given[name][1].takes) == ("int64", "value")
+
     def _keys(self, name: str) -> Keys:
         for first, second in self._form.intersections:
             if name in (names := intersection_names(first, second)):

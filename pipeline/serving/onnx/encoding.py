@@ -1,6 +1,6 @@
 """An encoder's fields in a graph. `features` defines what each must compute."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,9 @@ from pipeline.readers.times import DAY, HOUR
 from pipeline.readers.values import MISSING_KEY
 from pipeline.serving.onnx.columns import Columns, scrambled
 from pipeline.serving.onnx.graph import Graph, Value
+
+# Whole numbers up to this size have their ranks in a list.
+LISTED_NUMBERS = 2**14
 
 
 class EncodedValues(NamedTuple):
@@ -75,12 +78,20 @@ def encode(g: Graph, encoder: Encoder, columns: Columns) -> EncodedValues:
             ids.add(index, found)
             values.add_block(range(places[index].start, places[index].stop), g.Transpose(scaled))
     # Each kind of number takes many nodes, which its fields share.
-    if numeric := _of_kind(encoder, Numeric):
-        found, ranks = _ranks(g, list(numeric.values()), _numbers(g, numeric, columns))
-        ids.add_block(list(numeric), found)
-        values.add_block([places[index].start for index in numeric], ranks)
+    numeric = _of_kind(encoder, Numeric)
+    counts = {
+        index: field for index, field in numeric.items() if columns.is_whole(field.column) and _whole_numbers(field)
+    }
+    for chosen, rank in (
+        (counts, _listed_ranks),
+        ({index: numeric[index] for index in numeric if index not in counts}, _ranks),
+    ):
+        if chosen:
+            found, ranks = rank(g, list(chosen.values()), columns)
+            ids.add_block(list(chosen), found)
+            values.add_block([places[index].start for index in chosen], ranks)
     if bucketed := _of_kind(encoder, Bucketed):
-        numbers, fields = _numbers(g, bucketed, columns), bucketed.values()
+        numbers, fields = _numbers(g, bucketed.values(), columns), bucketed.values()
         found = g.Add(g.search(numbers, [field.edges for field in fields]), 1)
         ids.add_block(list(bucketed), g.Where(g.IsNaN(numbers), [[field.missing_row] for field in fields], found))
     return EncodedValues(lists, ids.transposed(), values.transposed() or g.ConstantOfShape(g.Concat(rows, [0], axis=0)))
@@ -90,8 +101,8 @@ def _of_kind[Kind: Field](encoder: Encoder, kind: type[Kind]) -> dict[int, Kind]
     return {index: field for index, field in enumerate(encoder.fields) if isinstance(field, kind)}
 
 
-def _numbers(g: Graph, fields: Mapping[int, Field], columns: Columns) -> Value:
-    return g.stack([columns.numbers(field.column) for field in fields.values()])
+def _numbers(g: Graph, fields: Iterable[Field], columns: Columns) -> Value:
+    return g.stack([columns.numbers(field.column) for field in fields])
 
 
 def _id_rows(g: Graph, field: Categorical | Hashed, columns: Columns) -> tuple[Value, Value | None]:
@@ -106,8 +117,30 @@ def _id_rows(g: Graph, field: Categorical | Hashed, columns: Columns) -> tuple[V
     return g.Gather(field.rows(CLOCK[field.reading](hours)).astype(np.int64), of_week), None
 
 
-def _ranks(g: Graph, fields: Sequence[Numeric], numbers: Value) -> tuple[Value, Value]:
+def _whole_numbers(field: Numeric) -> range:
+    """From below its first knot to above its last, if they are few."""
+    low, high = np.sinh(field.knots[[0, -1]].clip(-30, 30))
+    return range(int(low) - 2, int(high) + 2) if max(abs(low), abs(high)) < LISTED_NUMBERS else range(0)
+
+
+def _listed_ranks(g: Graph, fields: Sequence[Numeric], columns: Columns) -> tuple[Value, Value]:
+    """As `_ranks`, in a fifth of its nodes. Each field's list ends with its missing cell."""
+    spans, numbers = list(map(_whole_numbers, fields)), g.stack([columns.raw(field.column) for field in fields])
+    lows, highs = np.array([[span[0], span[-1]] for span in spans]).T[..., None]
+    ends = np.cumsum([len(span) + 1 for span in spans])[:, None]
+    places = g.Add(g.Min(g.Max(numbers, lows), highs), ends - 2 - highs)
+    places, listed = (
+        g.Where(g.Equal(numbers, MISSING_KEY), ends - 1, places),
+        [np.append(span, np.nan) for span in spans],
+    )
+    rows = np.concatenate([field.rows(own) for field, own in zip(fields, listed, strict=True)], dtype=np.int64)
+    ranks = np.concatenate([field.scales(own) for field, own in zip(fields, listed, strict=True)], dtype=np.float32)
+    return g.Gather(rows, places), g.Gather(ranks, places)
+
+
+def _ranks(g: Graph, fields: Sequence[Numeric], columns: Columns) -> tuple[Value, Value]:
     """The table rows and the values, each [fields, rows]."""
+    numbers = _numbers(g, fields, columns)
     is_missing, squashed = g.IsNaN(numbers), g.Clip(_arcsinh(g, numbers), -SQUASH_BOUND, SQUASH_BOUND)
     # Before each knot, and after the last: where the line begins, its height there, and its slope.
     lines = [

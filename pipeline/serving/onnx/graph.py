@@ -68,7 +68,7 @@ class Graph:
 
     def stack(self, columns: Sequence[Value]) -> Value:
         """Of [rows] each: [columns, rows]."""
-        return self.Reshape(self.Concat(*columns, axis=0), [len(columns), -1])
+        return self.Reshape(self.Concat(*columns, axis=0) if len(columns) > 1 else columns[0], [len(columns), -1])
 
     def count(self, flags: Value) -> Value:
         """Along the last axis."""
