@@ -18,5 +18,7 @@ gate:
   enabled: true
   auc: 0.001
   logloss: 0.002
+  rmse: 0.002
+  ndcg: 0.001
   calibration: 0.02
   standard_errors: 3.0

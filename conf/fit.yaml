@@ -6,6 +6,7 @@ defaults:
   - towers: [afn, dnn]
   - preset: default
 
+objective: binary
 seed: 0
 
 run:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["export", "fit", "load_model"]
 
 
-def fit(train: Any, label: str, overrides: Sequence[str] = ()) -> "Result":
+def fit(train: Any, label: str | Sequence[str], overrides: Sequence[str] = ()) -> "Result":
     """Trains as `afnplus fit` does. `train` is a path, an Arrow, pandas or Polars table, or a Ray Dataset."""
     from pipeline.api import fit_model
 

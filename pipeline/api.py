@@ -51,18 +51,22 @@ class Result:
         return f'<iframe sandbox style="width: 100%; height: {REPORT_HEIGHT}px; border: 0" srcdoc="{page}"></iframe>'
 
 
-def fit_model(train: Any, label: str, overrides: Sequence[str]) -> Result:
+def fit_model(train: Any, label: str | Sequence[str], overrides: Sequence[str]) -> Result:
     is_path, values = isinstance(train, str | PathLike | UPath), composed("fit", overrides)
-    values["data"] |= {"train": str(train) if is_path else "in memory", "label": label}
+    values["data"] |= {
+        "train": str(train) if is_path else "in memory",
+        "label": label if isinstance(label, str) else list(label),
+    }
     settings = validate(FitSettings, values)
     # So that the notebook's own charts keep its styles and fonts, which the report alone would do without.
     import_module("matplotlib.figure")
     with _undisturbed():
         if rows := None if is_path else _stored_rows(train, settings):
-            asked = fingerprint(rows.name, *(values[key] for key in ("data", "towers", "train", "seed")))
+            asked = fingerprint(rows.name, *(values[key] for key in ("data", "objective", "towers", "train", "seed")))
             values["run"]["dir"] = settings.run.dir or f"runs/{asked[:10]}"
             values["data"]["train"] = str(rows.place_in(locate(values["run"]["dir"])))
-        with closing(Fit("fit", validate(FitSettings, values), keeps_ray=True)) as job:
+        # Ray's processes end with the thread that started them.
+        with closing(Fit("fit", validate(FitSettings, values), keeps_ray=_is_main_thread())) as job:
             if rows:
                 job.claim()
                 if isinstance(train, _dataset_type()):
@@ -75,12 +79,18 @@ def fit_model(train: Any, label: str, overrides: Sequence[str]) -> Result:
 def export_model(
     model: Model | str | PathLike[str], output: str | PathLike[str], overrides: Sequence[str]
 ) -> Path | UPath:
+    if isinstance(model, Model) and ModelManifest.of(model.folder).made_from != model.made_from:
+        raise UserError(f"{model.folder} has been replaced since this model was loaded from it.")
     location = str(model.folder if isinstance(model, Model) else model)
     settings = validate(ExportSettings, composed("export", overrides, model=location, output=str(output)))
     with _undisturbed():
         from pipeline.stages.export import export
 
         return _plain(export(settings))
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _dataset_type() -> Any:
@@ -115,5 +125,5 @@ def _undisturbed() -> Iterator[None]:
     finally:
         root.setLevel(level)
         root.handlers[:] = handlers
-        if threading.current_thread() is threading.main_thread() and on_sigterm is not None:
+        if _is_main_thread() and on_sigterm is not None:
             signal.signal(signal.SIGTERM, on_sigterm)

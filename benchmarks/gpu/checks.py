@@ -23,8 +23,8 @@ SCHEMA = Schema([Feature(name, "id" if field else "list", Table(field, 2)) for f
 SMALL = {
     **dict.fromkeys(["embedding_dim", "attention_dim", "feed_dim", "log_neurons"], 4),
     **dict.fromkeys(["init_std", "gain", "linear_gain", "unit_gain"], 0.7),
-    **dict.fromkeys(["order", "orders", "cross_layers", "reduction"], 3),
-    **dict.fromkeys(["hidden", "maps", "unit"], (8, 4)),
+    **dict.fromkeys(["order", "orders", "cross_layers", "reduction", "rank", "experts"], 3),
+    **dict.fromkeys(["hidden", "maps", "unit", "expert_hidden", "levels"], (8, 4)),
     **{"dropout": 0.0, "log_tables": True, "log_bound": 4.0, "independence": "order", "pairs": [["item", "seen"]]},
 }
 

@@ -17,6 +17,7 @@ from benchmarks.next_day.logs import LABEL, LOGS, Log
 from benchmarks.next_day.peers import PEERS
 from pipeline import load_model
 from pipeline.evaluation.metrics import Metrics
+from pipeline.evaluation.truth import Truth
 
 SIDES = ("warm", "scratch", "fit", "peers")
 # Warm starts begin so many days before the first that is reported, so that what they lose can add up.
@@ -85,7 +86,7 @@ def peer(name: str, log_name: str, log: Log, day: int, cache: Path) -> dict[str,
 
 def measured(logits: NDArray, log: Log, day: int) -> dict[str, float]:
     metrics = Metrics()
-    metrics.add(logits, log.rows[LABEL][log.days == day].to_numpy(), np.ones(len(logits)))
+    metrics.add(logits, Truth(log.rows[LABEL][log.days == day].to_numpy(), np.ones(len(logits))))
     return metrics.result()
 
 

@@ -58,7 +58,7 @@ def _bucketed(numbers: pd.Series, is_known: pd.Series) -> pd.Series:
     return pd.Series(np.searchsorted(edges, numbers), numbers.index).where(numbers.notna())
 
 
-def _for_trees(log: Log) -> tuple[pd.DataFrame, list[str]]:
+def for_trees(log: Log) -> tuple[pd.DataFrame, list[str]]:
     """With the names of the categorical columns. A list gives its whole as an id, its last item and its length."""
     frame = _features(log)
     lists = [name for name, column in frame.items() if _is_list(column)]
@@ -72,7 +72,7 @@ def _for_trees(log: Log) -> tuple[pd.DataFrame, list[str]]:
 
 
 def light_gbm(log: Log, day: int, threads: int) -> NDArray:
-    (frame, ids), labels = _for_trees(log), log.rows[LABEL]
+    (frame, ids), labels = for_trees(log), log.rows[LABEL]
 
     def dataset(chosen: pd.Series) -> lightgbm.Dataset:
         return lightgbm.Dataset(frame[chosen], labels[chosen], categorical_feature=ids)
@@ -92,7 +92,7 @@ def light_gbm(log: Log, day: int, threads: int) -> NDArray:
 
 def cat_boost(log: Log, day: int, threads: int) -> NDArray:
     """At its default depth and crosses. Only the number of trees is tuned, since a fit takes minutes."""
-    (frame, ids), labels = _for_trees(log), log.rows[LABEL]
+    (frame, ids), labels = for_trees(log), log.rows[LABEL]
     settings = {"learning_rate": 0.1, "cat_features": ids, "thread_count": threads}
     settings |= {"verbose": False, "allow_writing_files": False}
     earlier, last = log.days < day - 1, log.days == day - 1

@@ -102,7 +102,7 @@ def _feed_cost(case: str, run: Run, recipe: Recipe) -> dict[str, float]:
         stream, ends = RowStream(blocks, Rows.empty(recipe.schema)), []
         for _ in range(FED_EPOCHS):
             for _ in range(steps):
-                collate(recipe.schema, counts, stream.take(BATCH), BATCH)
+                collate(recipe.prepared, counts, stream.take(BATCH), BATCH)
             ends.append(time.perf_counter())
         list(blocks)
     # Ray Data has started by the end of the third epoch, and nothing is read ahead in the last two.

@@ -113,7 +113,7 @@ def _peer_costs(cases: list[str], run: Run) -> dict[str, float]:
     for split in HELD_OUT:
         blocks = list(run.tower_logits(run.tower_folders(TOWERS), split))
         logits = np.concatenate([np.column_stack(list(block[0].values())) for block in blocks])
-        scored.append((logits, np.concatenate([block[1] for block in blocks])))
+        scored.append((logits, np.concatenate([block.truth.labels for block in blocks])))
     combiner = LogisticRegression().fit(*scored[0])
 
     def metrics() -> None:

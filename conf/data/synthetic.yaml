@@ -10,6 +10,7 @@ columns: []
 
 label: null
 weight: null
+trials: null
 group: null
 date: null
 

@@ -7,5 +7,6 @@ train:
   table_learning_rate: 0.01
   table_l2: null
   unseen_rate: 0.02
+  label_weights: []
   average_weights: true
   precision: auto

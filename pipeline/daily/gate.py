@@ -1,19 +1,12 @@
 """Whether a candidate is no worse than the live model, on rows that both have scored."""
 
-import math
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
-from pipeline.evaluation.metrics import Metrics, auc_influence, losses, sigmoid
-from pipeline.features.histograms import to_ordered
+from pipeline.evaluation.ranking import NDCG
+from pipeline.evaluation.truth import PairedBlocks
+from pipeline.objectives.task import Task
 from pipeline.settings.daily import GateSettings
-
-# One pass over the rows: the candidate's logits, the live model's, the labels and the weights.
-type PairedBlocks = Callable[[], Iterable[tuple[NDArray, NDArray, NDArray, NDArray]]]
 
 
 @dataclass(frozen=True)
@@ -36,43 +29,16 @@ class Decision:
     beats_a_constant: bool = True
 
 
-def compare(blocks: PairedBlocks, gate: GateSettings) -> list[Comparison]:
+def compare(blocks: PairedBlocks, task: Task, gate: GateSettings) -> list[Comparison]:
     """Each tolerance is a fixed part, and a number of standard errors of the paired difference."""
-    both = Metrics(), Metrics()
-    for *logits, labels, weights in blocks():
-        for metrics, scores in zip(both, logits, strict=True):
-            metrics.add(scores, labels, weights)
-    candidate, live = (metrics.result() for metrics in both)
-    worse_by = {
-        "auc": live["auc"] - candidate["auc"],
-        "logloss": candidate["logloss"] - live["logloss"],
-        "calibration": abs(candidate["calibration"] - 1) - abs(live["calibration"] - 1),
-    }
-    fixed = {"auc": gate.auc, "logloss": gate.logloss * live["logloss"], "calibration": gate.calibration}
-    errors = _standard_errors(blocks, both, worse_by["logloss"])
-    allowed = {name: fixed[name] + gate.standard_errors * error for name, error in zip(worse_by, errors, strict=True)}
-    return [
-        Comparison(name, candidate[name], live[name], gap, allowed[name], bool(gap <= allowed[name]))
-        for name, gap in worse_by.items()
-    ]
-
-
-def _standard_errors(blocks: PairedBlocks, both: tuple[Metrics, Metrics], logloss_gap: float) -> list[float]:
-    """Of AUC, logloss and calibration: the root of the summed squares of what each row moves them by."""
-    histograms = [metrics.scores.totals() for metrics in both]
-    influences = [auc_influence(amounts) for _, amounts in histograms]
-    total, clicks = histograms[0][1].sum(), histograms[0][1][:, 1].sum()
-    squares = np.zeros(3)
-    for candidate, live, labels, weights in blocks():
-        first, second = (
-            influence[np.searchsorted(scores, to_ordered(logits.astype(np.float32)), "right") - 1, labels.astype(int)]
-            for logits, (scores, _), influence in zip((candidate, live), histograms, influences, strict=True)
-        )
-        moves = [
-            first - second,
-            (losses(candidate, labels) - losses(live, labels) - logloss_gap) / total,
-            # The candidate was calibrated on about as many other rows, whose noise adds to these rows'.
-            math.sqrt(2) * (sigmoid(candidate) - labels) / clicks,
-        ]
-        squares += np.square(weights * np.array(moves)).sum(axis=1)
-    return np.sqrt(squares).tolist()
+    comparisons = []
+    for place, prefix in enumerate(task.prefixes):
+        for metric, candidate, live, worse_by, error in task.gaps(blocks, place):
+            fixed = {"auc": gate.auc, NDCG: gate.ndcg, "calibration": gate.calibration}
+            fixed |= {"logloss": gate.logloss * live, "rmse": gate.rmse * live}
+            if metric in fixed:
+                allowed = fixed[metric] + gate.standard_errors * error
+                comparisons.append(
+                    Comparison(prefix + metric, candidate, live, worse_by, allowed, bool(worse_by <= allowed))
+                )
+    return comparisons

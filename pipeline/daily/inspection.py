@@ -1,7 +1,7 @@
 """One task's look at a staged block: its days' totals, and the live model's scores."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,10 +12,12 @@ from pipeline.daily.checks import DayTotals
 from pipeline.daily.days import days_of
 from pipeline.dataset.logits import write_logits
 from pipeline.dataset.shards import shard_name
-from pipeline.dataset.splits import SPLITS
+from pipeline.dataset.splits import SPLITS, uniform
 from pipeline.dataset.staging import StagedBlock
 from pipeline.dataset.targets import Targets
 from pipeline.errors import CellError
+from pipeline.models.labels import Label
+from pipeline.objectives.task import Task, TaskMetrics
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import blaming_cells
 from pipeline.serving.model import cached_model
@@ -37,29 +39,33 @@ class Inspection:
     live: UPath | None
     # Whether the candidate takes over the live model's fields, which must then read every cell.
     is_warm: bool
+    # Those of the live model, if it is to score.
+    labels: Sequence[Label]
 
 
 def inspect(block: StagedBlock, task: Inspection) -> dict[int, DayTotals]:
     columns = block.all_cells()
     targets = Targets.read(columns, task.data)
-    days, labels = days_of(task.partition, targets), targets.labels.clip(min=0)
+    days, truth = days_of(task.partition, targets), targets.truth
     is_wanted, is_scored = np.isin(days, list(task.days)), days == task.newest
-    is_scored[np.flatnonzero(is_wanted)[:: is_wanted.sum() // SAMPLE_ROWS + 1]] = True
-    logits = np.zeros(len(days), np.float32)
+    units = np.arange(len(days)) if truth.groups is None else truth.groups
+    is_scored |= is_wanted & (uniform(units, 0) * is_wanted.sum() < SAMPLE_ROWS)
+    logits = np.zeros(truth.labels.shape)
     if task.live and is_scored.any():
         with blaming_cells(block.spans):
             logits[is_scored] = _live_logits(columns, np.flatnonzero(is_scored), task.live, task.is_warm)
         block.put("live", logits)
 
-    missing = {name: columns[name].is_missing() for name in sorted(task.features)}
+    missing = {name: columns[name].is_missing() for name in [*sorted(task.features), *task.data.label_columns]}
     found = {}
     for day in np.unique(days[is_wanted]).tolist():
         chosen = days == day
         gaps = Counter({name: int(np.count_nonzero(flags & chosen)) for name, flags in missing.items()})
-        found[day] = DayTotals(int(chosen.sum()), int(labels[chosen].sum()), gaps)
+        found[day] = DayTotals(TaskMetrics(Task(task.labels)), missing=gaps)
+        found[day].count(truth[chosen], task.data.label_columns)
         if task.live:
             sample = chosen & is_scored
-            found[day].live.add(logits[sample], labels[sample], targets.all_weights[sample])
+            found[day].live.add(logits[sample], truth[sample])
     return found
 
 

@@ -64,6 +64,18 @@ class RetrainPlan:
     @cached_property
     def rival(self) -> Record | None:
         """The version to compare with: the live one or, if that has learned this day, the one that it replaced."""
+        found = self._earlier()
+        return found if found and self.is_comparable(found) else None
+
+    def is_comparable(self, record: Record) -> bool:
+        """Whether it predicts the same kind of thing. A lone label may have been renamed."""
+        old, new = (
+            [(one.objective, len(own) > 1 and one.column) for one in own]
+            for own in (record.labels, self.settings.data.labels)
+        )
+        return old == new
+
+    def _earlier(self) -> Record | None:
         if self.live is None or self.live.date < day_name(self.day):
             return self.live
         earlier = map(self.registry.record, reversed(self.registry.pointer().stack))

@@ -14,10 +14,11 @@ from upath import UPath
 
 from pipeline.daily.gate import Decision
 from pipeline.dataset.manifest import Days
-from pipeline.dataset.targets import SplitSummary
+from pipeline.dataset.split_counts import SplitSummary
 from pipeline.errors import Damaged, UserError, did_you_mean, remedied_by
 from pipeline.evaluation.metrics import Results
 from pipeline.formats.document import Document, StageManifest
+from pipeline.models.labels import Label
 from pipeline.run.stage import Stage
 from pipeline.serving.manifest import REMEDY, ModelManifest
 from pipeline.settings.fit import ENSEMBLE
@@ -48,6 +49,7 @@ class Record(_Marker):
     epochs: dict[str, int]
     counted_rows: float
     batch_rows: float | None = None
+    labels: list[Label] = [Label()]
     metrics: Results
     # The live model's metrics on the whole of this version's day, before anything had learned it.
     forward: dict[str, Any] | None = None

@@ -5,8 +5,10 @@ A bad newest day stops the run. An earlier one is left out, and named, so that i
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from upath import UPath
 
 from pipeline.daily.checks import HISTORY_DAYS, DayTotals, change, collapse
@@ -24,6 +26,8 @@ from pipeline.errors import Damaged, Unavailable, UserError
 from pipeline.features.encoder import Encoder
 from pipeline.features.inference import SET_ASIDE, InferredColumn
 from pipeline.features.past_rates import PastRate
+from pipeline.models.labels import Label
+from pipeline.objectives.task import Task, TaskMetrics
 from pipeline.readers.files import RawFile, TextFormat, inspect_files, with_rows
 from pipeline.readers.parts import split_into_parts
 from pipeline.serving.manifest import ModelManifest
@@ -45,7 +49,8 @@ class Window:
         self.rival = plan.registry.version(plan.rival.name) / "model" if plan.rival and scores else None
         self.encoder = Encoder.load(self.model / "encoders") if self.model else None
         self.bad = {day: _unread(reason) for day, reason in plan.listing.refused.items()} | plan.skipped
-        self.totals: dict[int, DayTotals] = defaultdict(DayTotals)
+        self.rival_task = Task(plan.rival.labels if plan.rival else self.data.labels)
+        self.totals: dict[int, DayTotals] = defaultdict(lambda: DayTotals(TaskMetrics(self.rival_task)))
         # By partition.
         self.blocks: dict[int | None, list[StagedBlock]] = {}
 
@@ -76,23 +81,28 @@ class Window:
         partitions = [partition for partition in self.blocks if partition in (None, *good)]
         scopes = {str(partition): partial(day_scope, partition, good, drawn) for partition in partitions}
         blocks = [block for partition in partitions for block in self.blocks[partition]]
-        rule, counts = Splitter(blocks, scopes, sources, data, self.run_tasks, True, len(drawn) == 1).split()
+        splitter = Splitter(blocks, scopes, sources, data, self.run_tasks, True, len(drawn) == 1)
+        # Records of release 0.2 do not name their label.
+        kept = task.base and [
+            replace(one, column=name) for one, name in zip(task.base.labels, data.label_columns, strict=True)
+        ]
+        rule, counts, labels = splitter.split(kept or None)
         if self.rival:
             list(self.run_tasks(blocks, write_test_logits, self.live_folder))
         live = self.totals[task.day].live
-        forward = live.result() if live.has_both_classes else None
+        forward = live.result() if live.is_defined else None
         staged = partial(
-            StagedData, data, self.scratch, blocks, rule, counts, days=self._describe(good), forward=forward
+            StagedData, data, self.scratch, blocks, rule, counts, labels, days=self._describe(good), forward=forward
         )
         if task.base is None:
-            return staged(fit_fields(blocks, rule, counts, sources, data, self.run_tasks))
+            return staged(fit_fields(blocks, rule, counts, labels, sources, data, self.run_tasks))
         assert self.model
         decay = (1 - 1 / max(task.settings.window, 2)) ** (task.day - day_number(task.base.date))
         version, rows = str(task.registry.version(task.base.name)), decay * task.base.counted_rows
         return staged(
-            self._grow(blocks, sources, decay),
+            self._grow(blocks, sources, decay, labels),
             warm_start=WarmStart(version, decay, rows, task.base.batch_rows),
-            base_logit=ModelManifest.of(self.model).logit_offset - math.log(data.negative_rate),
+            base_logit=np.subtract(ModelManifest.of(self.model).logit_offset, math.log(data.negative_rate)).tolist(),
         )
 
     def _files(self, partition: int | None) -> list[RawFile]:
@@ -122,7 +132,14 @@ class Window:
         blocks = stage_parts(parts, columns, form, data, self.scratch, self.run_tasks)
 
         inspection = Inspection(
-            data, partition, task.day, task.days, everywhere.intersection(features), self.rival, bool(task.base)
+            data,
+            partition,
+            task.day,
+            task.days,
+            everywhere.intersection(features),
+            self.rival,
+            bool(task.base),
+            self.rival_task.labels,
         )
         for found in list(self.run_tasks(blocks, inspect, inspection)):
             for day, totals in found.items():
@@ -135,15 +152,14 @@ class Window:
         if task.day not in self.totals:
             raise UserError(f"data.train={self.data.train} has no rows for {day_name(task.day)}.")
         # With no history, each day is held against the window as a whole.
-        usual, live_auc = [totals.stats() for totals in self.totals.values()], None
-        if task.live:
-            usual = list(task.live.days.usual.values())
-            live_auc = (task.rival or task.live).expected["auc"]
+        usual, expected = [totals.stats() for totals in self.totals.values()], None
+        if task.live and task.is_comparable(task.live):
+            usual, expected = list(task.live.days.usual.values()), (task.rival or task.live).expected
         for day, totals in self.totals.items():
-            reason = change(totals.stats(), usual, checks) if checks.enabled else None
+            reason = change(totals.stats(), usual, self.data.labels, checks) if checks.enabled else None
             # Turning the checks off vouches for the newest day's labels, and for no other's.
-            if live_auc and (checks.enabled or day != task.day):
-                reason = reason or collapse(totals.live, live_auc, checks)
+            if expected and (checks.enabled or day != task.day):
+                reason = reason or collapse(totals.live, self.rival_task, expected, checks)
             if reason and day != task.base_day:
                 if day == task.day:
                     raise UserError(f"{day_name(day)} cannot be trusted: {reason}.")
@@ -157,7 +173,9 @@ class Window:
     def _describe(self, good: list[int]) -> Days:
         task, first = self.task, day_name(self.task.window[0])
         # With the checks off, the operator has declared these days to be what is usual now.
-        usual = task.live.days.usual if task.live and task.settings.checks.enabled else {}
+        usual = (
+            task.live.days.usual if task.live and task.is_comparable(task.live) and task.settings.checks.enabled else {}
+        )
         fresh = [day for day in good if day != task.base_day] if task.settings.checks.enabled else [task.day]
         usual = usual | {day_name(day): self.totals[day].stats() for day in fresh}
         seen = {*map(day_name, good), *(task.base.days.seen if task.base else [])}
@@ -170,11 +188,12 @@ class Window:
             list(task.listing.file_versions(task.day).values()),
         )
 
-    def _grow(self, blocks: list[StagedBlock], sources: Sources, decay: float) -> Fields:
+    def _grow(self, blocks: list[StagedBlock], sources: Sources, decay: float, labels: list[Label]) -> Fields:
         assert self.encoder
         form, stored = self.encoder.cell_format, self.encoder.fields
-        grown = list(self.run_tasks(stored, passes.grow, blocks, form, decay, self.data, False))
-        refuse_leaks(sorted({one.field.column for one in grown if one.gives_label_away}), form, self.data)
+        grown = list(self.run_tasks(stored, passes.grow, blocks, form, decay, labels, self.data, False))
+        leaks = {one.field.column: one.gives_label_away for one in sorted(grown, key=lambda one: one.gives_label_away)}
+        refuse_leaks(dict(sorted(leaks.items())), self.encoder, blocks, labels, self.data, self.run_tasks)
         inferred: dict[str, InferredColumn] = {}
         for field, forgotten, new_rows, _ in (one for one in grown if not isinstance(one.field, PastRate)):
             changes = f", {len(new_rows):,} ids new, {forgotten:,} forgotten" if field.kind == "categorical" else ""

@@ -55,3 +55,8 @@ def are_copies(amounts: NDArray) -> bool:
         return False
     counts, shares = repeated.sum(axis=1), amounts.sum(axis=0) / amounts.sum()
     return bool((repeated.prod(axis=1) / (counts * (counts - 1))).mean() < shares.prod() / 2)
+
+
+def are_aggregated(amounts: NDArray) -> bool:
+    """Whether equal rows come as one for the clicks and one for the rest. Apart, each would belie the other."""
+    return bool(len(amounts) >= FEW_DISTINCT_ROWS and amounts.max() == 1 and amounts.all(axis=1).any())

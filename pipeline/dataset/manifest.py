@@ -1,15 +1,17 @@
 """What `prepare` records of its work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from pipeline.dataset.coverage import Coverage
 from pipeline.dataset.shards import Shard
+from pipeline.dataset.split_counts import SplitSummary
 from pipeline.dataset.splits import CATCH_UP
-from pipeline.dataset.targets import SplitSummary
 from pipeline.formats.document import StageManifest
+from pipeline.models.labels import Label
 from pipeline.models.schema import Feature, Schema
+from pipeline.objectives.task import Task
 
 # An AUC on fewer has a standard error of about 0.05.
 FEW_CLICKS = 30
@@ -23,6 +25,8 @@ class DayStats:
     clicks: int
     # Each column's share of missing cells.
     missing: dict[str, float]
+    # By column: its impressions, its sum, its summed squares, and its least value. Release 0.2 had the clicks alone.
+    labels: dict[str, tuple[float, float, float, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,15 +72,20 @@ class Prepared(StageManifest):
     # Of all lists together.
     items_per_row: float = 0
     # What a tower's output is added to: in training, and elsewhere, where that also corrects for down-sampling.
-    base_logit: float = 0
-    logit_offset: float = 0
-    # Of the training rows. Release 0.2 did not record it, and no default follows it there.
+    base_logit: float | list[float] = 0
+    logit_offset: float | list[float] = 0
+    labels: list[Label] = [Label()]
+    # The rows of the largest that is ranked in training.
+    largest_group: int = 0
+    # Of the training rows, for the label that has most to teach.
+    # Release 0.2 did not record it, and no default follows it there.
     click_rate: float | None = None
     # Whether the test rows are scored after the catch-up.
     tests_last: bool = False
     text_format: dict[str, Any] = {}
     # A raw file with test rows.
     sample_file: str | None = None
+    targets: dict[str, str] = {}
     is_synthetic: bool = False
     # For the user: each column's name, kind and description; and what the splits go by.
     columns: list[tuple[str, str, str]] = []
@@ -104,11 +113,27 @@ class Prepared(StageManifest):
 
     @property
     def can_validate(self) -> bool:
-        """Whether the validation rows are enough to choose by."""
+        return any(self.has_enough_to_validate)
+
+    @property
+    def has_enough_to_validate(self) -> list[bool]:
+        """For each label, whether the validation rows are enough to choose by."""
         if self.click_rate is None:
-            return True
+            return [True] * len(self.labels)
         valid = self.splits["valid"]
-        return min(valid["clicks"], valid["rows"] - valid["clicks"]) >= FEW_CLICKS
+        return [
+            count >= FEW_CLICKS
+            for count in valid.get("events", [min(valid["clicks"], valid["rows"] - valid["clicks"])])
+        ]
+
+    @cached_property
+    def task(self) -> Task:
+        return Task(self.labels)
+
+    @property
+    def trials_per_row(self) -> float:
+        train: Any = self.splits.get("train", {})
+        return train["trials"] / train["rows"] if "trials" in train else 1
 
     def encoders(self, split: str = CATCH_UP) -> str:
         """The folder of those that the split's rows train with. The catch-up's are the exported model's."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from upath import UPath
 
-from pipeline.dataset import shuffle
+from pipeline.dataset import group_shuffle, shuffle
+from pipeline.dataset.classes import classes_of, past_amounts
 from pipeline.dataset.coverage import count_gaps
 from pipeline.dataset.periods import OrderedRates
 from pipeline.dataset.rows import Rows
@@ -18,11 +20,14 @@ from pipeline.dataset.targets import Targets, TargetSummary
 from pipeline.features.crosses import with_crosses
 from pipeline.features.encoder import Encoded, Encoder, shares_ids
 from pipeline.features.fields import Field
-from pipeline.features.growth import Grown, grow_field
+from pipeline.features.growth import Grown, grow_field, grow_past
 from pipeline.features.inference import InferredColumn, fit_column, fit_shared
 from pipeline.features.inputs import INPUTS, Input, Uses, collect_texts, infer_input, read_texts
+from pipeline.features.leaks import Leak
+from pipeline.features.past_rates import PastRate
 from pipeline.features.profile import ColumnBlock
 from pipeline.formats.parquet import write_parquet
+from pipeline.models.labels import Label
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import Part, blaming_cells, read_blocks
@@ -69,14 +74,44 @@ def share(names: Sequence[str], blocks: Sequence[StagedBlock], data: DataSetting
 
 
 def grow(
-    field: Field, blocks: Sequence[StagedBlock], form: CellFormat, decay: float, data: DataSettings, in_catch_up: bool
+    field: Field,
+    blocks: Sequence[StagedBlock],
+    form: CellFormat,
+    decay: float,
+    labels: Sequence[Label],
+    data: DataSettings,
+    in_catch_up: bool,
 ) -> Grown:
     # A cross that was chosen for its past rates is not staged.
     names = [field.column] if field.column in blocks[0].extents else form.derived[field.column]
+    roles = ((block, own) for block in blocks if ((own := block.roles(in_catch_up)) < 2).any())
+    if isinstance(field, PastRate):
+        past = partial(past_amounts, labels=labels, place=field.place, data=data)
+        rows = ((block.crossed(names).row_keys()[own < 2], past(block)[own < 2]) for block, own in roles)
+        return grow_past(field, rows, decay, data)
     sources = [[name] for name in form.sharing(field.column)] if shares_ids(field, form) else [names]
-    roles = ((block, block.roles(in_catch_up)) for block in blocks)
-    column = ((block.crossed(one), own, block.spans) for block, own in roles if (own < 2).any() for one in sources)
-    return grow_field(field, column, decay, data)
+    return grow_field(
+        field, ((block.crossed(one), own, block.spans) for block, own in roles for one in sources), decay, data
+    )
+
+
+def leaking_labels(
+    field: Field, blocks: Sequence[StagedBlock], labels: Sequence[Label], data: DataSettings
+) -> list[str]:
+    """Of several labels, those that the field all but predicts."""
+
+    def column(place: int) -> Iterator[ColumnBlock]:
+        for block in blocks:
+            truth, is_training = block.targets(data).truth, block.roles() < 2
+            classes = classes_of(truth, labels, block.row_numbers())[place]
+            yield (
+                block.cells(field.column),
+                np.where(is_training & ~np.isnan(truth.labels[:, place]), classes, 2),
+                block.spans,
+            )
+
+    found = (grow_field(field, column(place), 1, data).gives_label_away for place in range(len(labels)))
+    return [label.column for label, leak in zip(labels, found, strict=True) if leak == Leak.PREDICTS]
 
 
 def describe_input(
@@ -122,24 +157,27 @@ def encode(
     Only the rows that train need a shuffle.
     """
     encoder = encoding.final if encoding.tests_last and block.source == "test" else encoding.first
-    columns, (splits, labels) = with_crosses(block.all_cells(), encoder.cell_format), np.divmod(block.roles(), 2)
+    columns, splits = with_crosses(block.all_cells(), encoder.cell_format), block.roles() // 2
     with blaming_cells(block.spans):
         encoded = encoder.encode(columns)
-    gaps, weights = count_gaps(encoder, columns, encoded, splits), Targets.read(columns, data).weights
-    numbers = [(field.column, field.kind) for field in encoder.fields if field.feature_kind == "number"]
+    gaps, truth = count_gaps(encoder, columns, encoded, splits), Targets.read(columns, data).truth
+    truth = replace(truth, groups=columns[data.group].row_keys() if data.group else None)
+    numbers = [_identity(field) for field in encoder.fields if field.feature_kind == "number"]
     for rates in encoding.ordered:
         for field, values in zip(rates.fields, rates.values(block), strict=True):
-            encoded.values[numbers.index((field.column, field.kind)), splits == TRAIN] = values
+            encoded.values[numbers.index(_identity(field)), splits == TRAIN] = values
 
     def as_rows(encoded: Encoded, splits: NDArray | int) -> Rows:
-        scaled = None if weights is None else weights / encoding.mean_weights[splits]
-        rows = Rows.of(encoded, block.row_numbers(), labels, scaled)
-        return replace(rows, group=columns[data.group].row_keys()) if data.group else rows
+        means = encoding.mean_weights[splits]
+        scaled = replace(truth, weights=truth.weights / np.where(means > 0, means, 1))
+        return Rows.of(encoded, block.row_numbers(), scaled, bool(data.weight))
 
     def write(name: str, rows: Rows, chosen: NDArray[np.intp]) -> tuple[str, Shard, int]:
         if name in HELD_OUT:
             days = (block.get("seconds")[chosen] // DAY).astype(np.int32) if encoding.is_dated else None
             shard = write_shard(folder / name, replace(rows[chosen], day=days))
+        elif data.ranks:
+            shard = group_shuffle.spill(folder / SPILLS / name, rows[chosen], data.seed)
         else:
             shard = shuffle.spill(folder / SPILLS / name, rows, chosen, data.seed)
         return name, shard, sum(int(lengths[chosen].sum()) for _, lengths in encoded.lists)
@@ -153,6 +191,10 @@ def encode(
         grown = encoding.final.with_new_ids(encoded, columns)
         written.append(write(CATCH_UP, as_rows(grown, TRAIN), caught_up))
     return written, gaps
+
+
+def _identity(field: Field) -> tuple[str, str, int]:
+    return field.column, field.kind, field.place if isinstance(field, PastRate) else 0
 
 
 def gather(work: tuple[str, list[shuffle.Chunk]], seed: int, folder: UPath) -> tuple[str, Shard]:

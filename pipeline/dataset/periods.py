@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -9,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from upath import UPath
 
+from pipeline.dataset.classes import past_amounts
 from pipeline.dataset.staging import StagedBlock
 from pipeline.features.fields import bucket_starts
 from pipeline.features.histograms import Histogram, scrambled, sum_runs
 from pipeline.features.past_rates import PastCount, PastRate, fit_in_order
+from pipeline.models.labels import Label
 from pipeline.readers.times import DAY
 from pipeline.settings.data import DataSettings, cross_name
 from pipeline.storage import fingerprint
@@ -67,21 +70,28 @@ class OrderedRates:
 
 
 def fit_past_rates(
-    columns: Sequence[str], blocks: Sequence[StagedBlock], periods: Periods, overall: NDArray, data: DataSettings
+    work: tuple[Sequence[str], int],
+    blocks: Sequence[StagedBlock],
+    periods: Periods,
+    labels: Sequence[Label],
+    data: DataSettings,
 ) -> OrderedRates:
-    """Of one column, or of the cross of two. A cross's count says little that its column's does not."""
-    name, sizes = cross_name(columns), list[int]()
-    fields = [kind.empty(name, overall) for kind in ([PastRate, PastCount] if len(columns) == 1 else [PastRate])]
+    """Of one column or the cross of two, for one label. Only a column's first label has counts."""
+    (columns, place), sizes = work, list[int]()
+    name, amounts = cross_name(columns), partial(_training_amounts, labels=labels, place=place, data=data)
+    overall, rows = np.zeros(2), 0
+    for own in map(amounts, blocks):
+        overall, rows = overall + own.sum(axis=0), rows + len(own)
+    kinds = [PastRate, PastCount] if len(columns) == 1 and not place else [PastRate]
+    fields = [kind.empty(name, overall, rows, place) for kind in kinds]
 
     def training_rows() -> Iterator[list[NDArray]]:
         for block in blocks:
-            roles = block.roles()
-            sizes.append(len(chosen := np.flatnonzero(roles < 2)))
+            sizes.append(len(chosen := np.flatnonzero(block.roles() < 2)))
             if len(chosen):
-                cells = block.crossed(columns)
-                yield [cells.keys()[cells.positions[chosen]], roles[chosen], periods.of_rows(block)[chosen]]
+                yield [block.crossed(columns).row_keys()[chosen], *amounts(block).T, periods.of_rows(block)[chosen]]
 
-    path = blocks[0].path.with_name(f"{fingerprint(name)}.rates")
+    path = blocks[0].path.with_name(f"{fingerprint(name, place)}.rates")
     with temporary_folder() as scratch, path.open("wb") as stream:
         fields, values = fit_in_order(fields, training_rows(), len(periods), data.max_vocabulary, Path(scratch))
         bounds = [0, *accumulate(sizes)]
@@ -89,3 +99,7 @@ def fit_past_rates(
             stream.write(values[start:stop].tobytes())
     extents = pairwise(4 * len(fields) * bound for bound in bounds)
     return OrderedRates(fields, path, dict(zip((block.path.name for block in blocks), extents, strict=True)))
+
+
+def _training_amounts(block: StagedBlock, labels: Sequence[Label], place: int, data: DataSettings) -> NDArray:
+    return past_amounts(block, labels, place, data)[block.roles() < 2]

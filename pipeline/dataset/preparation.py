@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,24 +12,29 @@ from numpy.typing import NDArray
 from safetensors.numpy import save
 from upath import UPath
 
-from pipeline.dataset import passes, shuffle
+from pipeline.dataset import group_shuffle, passes, shuffle
 from pipeline.dataset.coverage import describe_fields
 from pipeline.dataset.manifest import NEW_ROWS, Days, Prepared, WarmStart
 from pipeline.dataset.periods import OrderedRates, Periods, fit_past_rates
 from pipeline.dataset.shards import Shard
 from pipeline.dataset.shuffled import write_shuffled
 from pipeline.dataset.sources import Sources
-from pipeline.dataset.splits import CATCH_UP, DRAWN, HELD_OUT, SPLITS, TRAIN, SplitRule
+from pipeline.dataset.split_counts import SplitCounts
+from pipeline.dataset.splits import CATCH_UP, DRAWN, HELD_OUT, SPLITS, SplitRule
 from pipeline.dataset.splitting import Splitter
 from pipeline.dataset.staging import StagedBlock, Tasks, numbered
-from pipeline.dataset.targets import SplitCounts, Targets, TargetSummary
+from pipeline.dataset.targets import Targets, TargetSummary
 from pipeline.errors import UserError
 from pipeline.features import inputs
 from pipeline.features.encoder import Encoder
 from pipeline.features.growth import Grown
 from pipeline.features.inference import SET_ASIDE, InferredColumn, encoder_of, with_vocabulary
-from pipeline.features.past_rate_choice import choose_columns
+from pipeline.features.leaks import Leak
+from pipeline.features.past_rate_choice import choose_rates
+from pipeline.features.past_rates import PastRate
 from pipeline.features.profile import ID_ROLES
+from pipeline.models.labels import Label
+from pipeline.objectives.task import Task
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.libsvm import VALUE
 from pipeline.readers.parts import Part
@@ -62,15 +67,16 @@ class StagedData:
     blocks: list[StagedBlock]
     rule: SplitRule
     counts: SplitCounts
+    labels: list[Label]
     fields: Fields
     # Of a retrain. A warm start keeps its base's logit.
     days: Days | None = None
     warm_start: WarmStart | None = None
-    base_logit: float | None = None
+    base_logit: float | list[float] | None = None
     forward: dict[str, Any] | None = None
 
     def write(self, folder: UPath, run_tasks: Tasks) -> Prepared:
-        data, rate, encoding = self.data, self.counts.click_rate, self._write_encoders(folder, run_tasks)
+        data, encoding = self.data, self._write_encoders(folder, run_tasks)
         shards, items = defaultdict[str, list[Shard]](list), Counter[str]()
         gaps = np.zeros((len(encoding.first.fields), 4), np.int64)
         encoded, blocks = run_tasks(self.blocks, passes.encode, encoding, data, folder), defaultdict(list)
@@ -85,26 +91,42 @@ class StagedData:
         items_per_row = items.total() / sum(shard.rows for group in shards.values() for shard in group)
         cells_per_row = len(encoding.first.fields) + items_per_row + encoding.first.schema.vector_values
         shard_rows = max(int(SHARD_CELLS / cells_per_row), shuffle.CHUNK_ROWS)
-        spills = {split: shards.pop(split) for split in ("train", CATCH_UP) if split in shards}
-        dealt = [(split, part) for split, own in spills.items() for part in shuffle.deal(own, shard_rows, data.seed)]
-        for split, shard in run_tasks(dealt, passes.gather, data.seed, folder):
-            shards[split].append(shard)
+        spills: dict[str, Any] = {split: shards.pop(split) for split in ("train", CATCH_UP) if split in shards}
+        largest_group = 0
+        for split, own in spills.items() if data.ranks else ():
+            folders = folder / passes.SPILLS / split, folder / split
+            for shard, rows in group_shuffle.shuffle(own, shard_rows, folders, data, run_tasks):
+                shards[split].append(shard)
+                largest_group = max(largest_group, rows)
+        if not data.ranks:
+            dealt = [
+                (split, part) for split, own in spills.items() for part in shuffle.deal(own, shard_rows, data.seed)
+            ]
+            for split, shard in run_tasks(dealt, passes.gather, data.seed, folder):
+                shards[split].append(shard)
         remove(folder / passes.SPILLS)
-        base_logit = math.log(rate / (1 - rate)) if self.base_logit is None else self.base_logit
+        means = list(zip(Task(self.labels).objectives, self.counts.means(), strict=True))
+        offsets = np.squeeze([objective.offset(mean) for objective, mean in means]).tolist()
+        base_logit = offsets if self.base_logit is None else self.base_logit
         return Prepared(
             features=list(encoding.final.schema.features),
             shards={split: shards[split] for split in (*SPLITS, CATCH_UP) if split in shards},
             items_per_row=items_per_row,
             base_logit=base_logit,
-            logit_offset=base_logit + math.log(data.negative_rate),
-            click_rate=rate,
+            logit_offset=np.add(base_logit, math.log(data.negative_rate)).tolist(),
+            click_rate=min(
+                (objective.as_click_rate(mean) for objective, mean in means), key=lambda rate: abs(rate - 0.5)
+            ),
+            labels=self.labels,
+            largest_group=largest_group,
             tests_last=encoding.tests_last,
             sample_file=blocks["test"][-1].spans[-1].path,
             shuffled=shuffled,
+            targets={role: name for role, name in data.targets.items() if role != "date"},
             text_format=data.model_dump(include={"delimiter", "backslash_escapes", "columns", "label"}),
             columns=[(name, column.kind, column.description) for name, column in self.fields.inferred.items()],
             split_by=self.rule.describe(data.group),
-            splits=self.counts.describe(),
+            splits=self.counts.describe(data),
             coverage=describe_fields(encoding.final, gaps),
             days=self.days,
             forward=self.forward,
@@ -118,7 +140,7 @@ class StagedData:
         if self.counts.catch_up_rows:
             fields = [one.field for one in self.fields.grown] or first.fields
             growth[CATCH_UP] = list(
-                run_tasks(fields, passes.grow, self.blocks, first.cell_format, 1.0, self.data, True)
+                run_tasks(fields, passes.grow, self.blocks, first.cell_format, 1.0, self.labels, self.data, True)
             )
             final = Encoder([one.field for one in growth[CATCH_UP]], first.cell_format)
             final.save(folder / "final_encoders")
@@ -147,12 +169,13 @@ def stage_data(sources: Sources, data: DataSettings, scratch: UPath, run_tasks: 
     columns = [*sources.features, *sources.date_partitions]
     blocks = stage_parts(sources.parts(), columns, sources.cell_format(data), data, scratch, run_tasks)
     scopes = {split: partial(_whole_file, index if split in HELD_OUT else DRAWN) for index, split in enumerate(SPLITS)}
-    rule, counts = Splitter(blocks, scopes, sources, data, run_tasks).split()
-    return StagedData(data, scratch, blocks, rule, counts, fit_fields(blocks, rule, counts, sources, data, run_tasks))
+    rule, counts, labels = Splitter(blocks, scopes, sources, data, run_tasks).split()
+    fields = fit_fields(blocks, rule, counts, labels, sources, data, run_tasks)
+    return StagedData(data, scratch, blocks, rule, counts, labels, fields)
 
 
 def _whole_file(split: int, targets: Targets) -> NDArray:
-    return np.full(len(targets.labels), split)
+    return np.full(len(targets), split)
 
 
 def stage_parts(
@@ -174,6 +197,7 @@ def fit_fields(
     blocks: list[StagedBlock],
     rule: SplitRule,
     counts: SplitCounts,
+    labels: list[Label],
     sources: Sources,
     data: DataSettings,
     run_tasks: Tasks,
@@ -199,29 +223,45 @@ def fit_fields(
     if not encoder.fields:
         reasons = "; ".join(f"{name!r}: {column.description}" for name, column in list(inferred.items())[:20])
         raise UserError(f"No column is left to learn from. {reasons}".strip())
-    refuse_leaks([name for name, column in inferred.items() if column.gives_label_away], form, data)
+    refuse_leaks(
+        {name: one.gives_label_away for name, one in inferred.items()}, encoder, blocks, labels, data, run_tasks
+    )
     if not (data.past_rates and rule.dated_by):
         return Fields(inferred, encoder, text_columns=sources.text_columns)
 
-    chosen, periods = choose_columns(inferred, form.derived), Periods.of(counts.training_times)
-    ordered = list(run_tasks(chosen, fit_past_rates, blocks, periods, counts.rows[TRAIN], data))
-    form = replace(encoder.cell_format, crosses=[*form.crosses, *(names for names in chosen if len(names) > 1)])
+    chosen, periods = choose_rates(inferred, form.derived, len(labels)), Periods.of(counts.training_times)
+    ordered = list(run_tasks(chosen, fit_past_rates, blocks, periods, labels, data))
+    form = replace(encoder.cell_format, crosses=[*form.crosses, *(names for names, _ in chosen if len(names) > 1)])
     encoder = Encoder.arranged([*encoder.fields, *(field for rates in ordered for field in rates.fields)], form)
     return Fields(inferred, encoder, ordered, text_columns=sources.text_columns)
 
 
-def refuse_leaks(leaks: Sequence[str], form: CellFormat, data: DataSettings) -> None:
-    """A cross of a column that is named, or vouched for, is not named again."""
-    excused = {*leaks, *data.trusted}
-    names = [
-        name for name in leaks if name not in data.trusted and not excused.intersection(form.derived.get(name, ()))
-    ]
-    if names:
-        raise UserError(
-            f"The label {data.label_column!r} is given away by {', '.join(map(repr, names))}: some values there "
-            "all but always go with one class. A column that is not known before the click would make every "
-            "metric meaningless, and belongs in data.ignore. If it is known by then, list it in data.trusted."
-        )
+def refuse_leaks(
+    found: Mapping[str, Leak],
+    encoder: Encoder,
+    blocks: Sequence[StagedBlock],
+    labels: Sequence[Label],
+    data: DataSettings,
+    run_tasks: Tasks,
+) -> None:
+    """`found` are of the first label. A cross of a column that is named, or vouched for, is not named again."""
+    least = Leak.ONE_SIDED if data.objectives == ["binary"] else Leak.PREDICTS
+    leaks = {labels[0].column: dict.fromkeys(name for name, leak in found.items() if leak >= least)}
+    if len(labels) > 1:
+        fields, leaks = [field for field in encoder.fields if not isinstance(field, PastRate)], defaultdict(dict)
+        for field, given_away in zip(
+            fields, run_tasks(fields, passes.leaking_labels, blocks, labels, data), strict=True
+        ):
+            for label in given_away:
+                leaks[label][field.column] = None
+    for label, own in leaks.items():
+        excused, derived = {*own, *data.trusted}, encoder.cell_format.derived
+        if names := [name for name in own if name not in data.trusted and excused.isdisjoint(derived.get(name, ()))]:
+            raise UserError(
+                f"The label {label!r} is given away by {', '.join(map(repr, names))}: some values there "
+                "all but always go with one class. A column that is not known before the click would make every "
+                "metric meaningless, and belongs in data.ignore. If it is known by then, list it in data.trusted."
+            )
 
 
 def _worth_showing(inferred: dict[str, InferredColumn], set_aside: dict[str, str]) -> dict[str, InferredColumn]:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pipeline.evaluation.truth import Truth
 from pipeline.features.encoder import Encoded
 from pipeline.models.schema import Schema
 
@@ -19,7 +20,8 @@ class Rows:
 
     # Identifies the raw row, so that scores can be matched to it.
     row: NDArray[np.int64]
-    label: NDArray[np.int8]
+    # As Truth has them.
+    label: NDArray
     # [rows, fields of one id]: table rows.
     ids: NDArray[np.int32]
     # [rows, the schema's values]
@@ -31,6 +33,9 @@ class Rows:
     lists: Sequence[pa.ListArray] = ()
     # Since 1970. Held-out rows have it, if the log has times.
     day: NDArray[np.int32] | None = None
+    trials: NDArray[np.float64] | None = None
+    # In a stream of whole groups: where each row's group ends.
+    place: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.row)
@@ -48,20 +53,27 @@ class Rows:
         return np.ones(len(self), np.float32) if self.weight is None else self.weight
 
     @property
+    def truth(self) -> Truth:
+        return Truth(self.label, self.weights, self.trials, self.group)
+
+    @property
     def _arrays(self) -> dict[str, NDArray]:
         return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
 
     @classmethod
-    def of(cls, encoded: Encoded, row: NDArray, label: NDArray, weight: NDArray | None) -> Rows:
+    def of(cls, encoded: Encoded, row: NDArray, truth: Truth, is_weighted: bool) -> Rows:
         ids, values = np.ascontiguousarray(encoded.ids.T), np.ascontiguousarray(encoded.values.T)
-        lists = [pack_items(*items) for items in encoded.lists]
-        return cls(row, label, ids, values, None if weight is None else weight.astype(np.float32), lists=lists)
+        weight, lists = (
+            truth.weights.astype(np.float32) if is_weighted else None,
+            [pack_items(*own) for own in encoded.lists],
+        )
+        return cls(row, truth.labels, ids, values, weight, truth.groups, lists, trials=truth.trials)
 
     @classmethod
-    def empty(cls, schema: Schema) -> Rows:
+    def empty(cls, schema: Schema, labels: int = 1) -> Rows:
         ids, values = np.empty((0, len(schema.singles)), np.int32), np.empty((0, schema.value_count), np.float32)
         lists = [pack_items(np.empty(0, np.int32), np.empty(0, np.int32))] * len(schema.lists)
-        return cls(np.empty(0, np.int64), np.empty(0, np.int8), ids, values, lists=lists)
+        return cls(np.empty(0, np.int64), np.empty((0, labels) if labels > 1 else 0), ids, values, lists=lists)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Rows]) -> Rows:
@@ -72,7 +84,7 @@ class Rows:
     def to_table(self) -> pa.Table:
         # Parquet has no zero-width column, so a matrix with no fields is left out.
         columns = {
-            name: _pack(array) if name in MATRICES else array
+            name: _pack(array) if array.ndim > 1 else array
             for name, array in self._arrays.items()
             if all(array.shape[1:])
         }
@@ -86,6 +98,8 @@ class Rows:
             name: _unpack(columns.pop(name), dtype) if name in columns else np.empty((len(table), 0), dtype)
             for name, dtype in MATRICES.items()
         }
+        if pa.types.is_fixed_size_binary(columns["label"].type):
+            matrices["label"] = _unpack(columns.pop("label"), np.float64)
         return cls(**{name: column.to_numpy() for name, column in columns.items()}, **matrices, lists=lists)
 
 

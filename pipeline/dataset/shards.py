@@ -1,13 +1,15 @@
 """Files of prepared rows, and how they are dealt to workers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.dataset.rows import Rows
+from pipeline.dataset.splits import uniform
+from pipeline.features.histograms import run_starts
 from pipeline.formats.migrations import migrated_shard
 from pipeline.formats.parquet import read_parquet, write_parquet
 
@@ -29,14 +31,28 @@ class ShardSlice:
     start: int
     stop: int
     seed: tuple[int, ...] | None = None
+    # If groups are to stay whole: the place of its start in the stream. A group goes with its last row.
+    place: int | None = None
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def cut(self, rows: Rows) -> Rows:
+        if self.place is not None:
+            return self._cut_groups(rows, self.place - self.start)
         if self.seed is None:
             return rows[self.start : self.stop]
         return rows[np.random.default_rng(self.seed).permutation(len(rows))[self.start : self.stop]]
+
+    def _cut_groups(self, rows: Rows, shift: int) -> Rows:
+        order = ends = np.arange(len(rows))
+        if self.seed is not None:
+            assert rows.group is not None
+            order = np.lexsort([rows.group, uniform(rows.group, *self.seed)])
+            bounds = np.append(run_starts(rows.group[order]), len(rows))
+            ends = (bounds[1:] - 1).repeat(np.diff(bounds))
+        chosen = slice(*np.searchsorted(ends, [self.start, self.stop]))
+        return replace(rows[order[chosen]], place=ends[chosen] + shift)
 
 
 def even_bounds(total: int, parts: int) -> list[int]:

@@ -31,7 +31,7 @@ def write_shuffled(blocks: Sequence[StagedBlock], encoder: Encoder, data: DataSe
     """`blocks` have validation rows."""
     form, schema = encoder.cell_format, encoder.schema
     count = int(np.clip(SAMPLE_CELLS // (len(schema.features) + schema.vector_values), LEAST_ROWS, SAMPLE_ROWS))
-    table = _sample(blocks, list(dict.fromkeys([*encoder.columns, *data.targets.values()])), count, data.seed)
+    table = _sample(blocks, list(dict.fromkeys([*encoder.columns, *data.targets.values()])), count, data)
     plain = {name: Cells.read(name, table[name], form) for name in table.column_names}
     order, targets = np.random.default_rng(data.seed).permutation(len(table)), Targets.read(plain, data)
     moved, versions = {name: cells.of_rows(order) for name, cells in plain.items()}, [with_crosses(plain, form)]
@@ -41,24 +41,23 @@ def write_shuffled(blocks: Sequence[StagedBlock], encoder: Encoder, data: DataSe
             if set(names) <= plain.keys():
                 parts = {name: (moved if index == place else plain)[name] for index, name in enumerate(names)}
                 versions[-1][made] = with_crosses(parts, form)[made]
-    weights = None if targets.weights is None else targets.weights / (targets.weights.mean() or 1)
-    rows = [
-        Rows.of(encoder.encode(columns), np.arange(len(table)), targets.labels.clip(min=0), weights)
-        for columns in versions
-    ]
-    group = plain[data.group].row_keys() if data.group else None
-    return write_shard(folder / SHUFFLED, Rows.concatenate([replace(own, group=group) for own in rows]))
+    groups, mean = plain[data.group].row_keys() if data.group else None, targets.truth.weights.mean() or 1
+    truth = replace(targets.truth, weights=targets.truth.weights / mean, groups=groups)
+    rows = [Rows.of(encoder.encode(columns), np.arange(len(table)), truth, bool(data.weight)) for columns in versions]
+    return write_shard(folder / SHUFFLED, Rows.concatenate(rows))
 
 
-def _sample(blocks: Sequence[StagedBlock], names: list[str], count: int, seed: int) -> pa.Table:
-    """In random order."""
-    chosen, tables = blocks[:: -(-len(blocks) // SAMPLED_BLOCKS)], []
-    for block in chosen:
+def _sample(blocks: Sequence[StagedBlock], names: list[str], count: int, data: DataSettings) -> pa.Table:
+    """In random order, but for the rows of a group to rank, which come together."""
+    parts = []
+    for block in blocks[:: -(-len(blocks) // SAMPLED_BLOCKS)]:
         rows = np.flatnonzero(block.roles() // 2 == SPLITS.index("valid"))
-        rows = rows[shuffled_order(block.row_numbers()[rows], seed)[:count]]
-        tables.append(pa.table({name: block.cells(name).of_rows(rows).to_array() for name in names}))
-    table = pa.concat_tables([table for table in tables if table.schema == max(tables, key=len).schema])
-    return table.take(np.random.default_rng([seed, 1]).permutation(len(table))[:count])
+        units = block.cells(str(data.group)).row_keys() if data.ranks else block.row_numbers()
+        rows = rows[shuffled_order(units[rows], data.seed)[:count]]
+        parts.append((pa.table({name: block.cells(name).of_rows(rows).to_array() for name in names}), units[rows]))
+    schema = max((table for table, _ in parts), key=len).schema
+    tables, keys = zip(*(part for part in parts if part[0].schema == schema), strict=True)
+    return pa.concat_tables(tables).take(shuffled_order(np.concatenate(keys), data.seed)[:count])
 
 
 def versions_of(stored: Rows, count: int) -> list[Rows]:

@@ -59,7 +59,7 @@ class Sources:
             if name not in seen and not (role == "ignore" and name in gone):
                 train[0].require([name], f"data.{role}")
 
-        candidates = [name for name in seen if name not in (data.label, data.weight, *data.ignore)]
+        candidates = [name for name in seen if name not in (*data.outcomes, *data.ignore)]
         types = {name: {file.type_of(name) for file in train} for name in candidates}
         partitions = [file.partitions for file in train]
         reasons = {name: _unusable(name, types[name], partitions, data) for name in candidates}
@@ -189,6 +189,8 @@ def _unusable(
         return None
     if name == data.date:
         return "dates the rows"
+    if name == data.group and data.ranks:
+        return "groups the rows"
     if values := _values(name, partitions):
         if name.lower() in CALENDAR_KEYS or all(DATE.fullmatch(value) for value in values if value):
             return DATE_PARTITION

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.dataset import copies
+from pipeline.dataset.classes import classes_of, fingerprints_of
 from pipeline.dataset.event_times import event_seconds, names_the_rows_time
 from pipeline.dataset.sources import Sources
+from pipeline.dataset.split_counts import SplitCounts, histogram_of
 from pipeline.dataset.splits import (
     DRAWN,
     DROPPED,
@@ -21,9 +25,10 @@ from pipeline.dataset.splits import (
     is_thinned,
 )
 from pipeline.dataset.staging import StagedBlock, Tasks
-from pipeline.dataset.targets import SplitCounts, Targets, time_histogram
+from pipeline.dataset.targets import Targets
 from pipeline.errors import UserError
 from pipeline.features.histograms import Histogram, Totals, by_label
+from pipeline.models.labels import Label
 from pipeline.readers.times import DAY, describe_time
 from pipeline.readers.values import MISSING_KEY
 from pipeline.settings.data import DataSettings
@@ -44,15 +49,18 @@ class Splitter:
     is_daily: bool = False
     is_one_day: bool = False
 
-    def split(self) -> tuple[SplitRule, SplitCounts]:
-        """By the first rule that leaves both classes in every split."""
+    def split(self, labels: list[Label] | None = None) -> tuple[SplitRule, SplitCounts, list[Label]]:
+        """By the first rule that leaves every split a label that varies. A warm start brings its own `labels`."""
         problem = None
         for rule in self._rules():
-            counts = sum(self.run_tasks(self.blocks, _assign, self.scopes, rule, self.data), SplitCounts.zero())
+            counts = reduce(add, self.run_tasks(self.blocks, _assign, self.scopes, rule, self.data))
             # Groups that last all day, as users do, would leave few rows after the cut to score.
-            is_thin = counts.rows[UNSCORED].sum() > counts.rows[1 : len(SPLITS)].sum() and self.data.split != "time"
+            is_thin = counts.rows[UNSCORED] > counts.rows[1 : len(SPLITS)].sum() and self.data.split != "time"
             if not (problem := counts.problem(self.sources, self.data)) and not is_thin:
-                return rule, counts
+                labels = labels or counts.fitted_labels(self.data)
+                if labels[0].objective != "binary":
+                    list(self.run_tasks(self.blocks, _classify, labels, self.data))
+                return rule, counts, labels
         raise UserError(problem)
 
     def _rules(self) -> Iterator[SplitRule]:
@@ -67,16 +75,21 @@ class Splitter:
             cuts = {name: cut for name, found in times.items() if (cut := cut_by_time(*found, shares))}
             for name, cut in list(cuts.items())[:1]:
                 rule = SplitRule(*cut, data.seed, by_row.dated_by, name, "group" if data.group else "row")
-                yield self._with_whole_groups(rule) if data.group and self.is_one_day else rule
+                yield self._with_whole_groups(rule) if data.group and (self.is_one_day or data.ranks) else rule
             if data.split == "time" or (data.date and not self.is_daily):
                 if not cuts:
                     raise self._no_times(times)
-                return
+                if data.split == "time" or not data.ranks:
+                    return
         if data.group and data.split != "random":
             yield replace(by_row, unit="group")
-        if data.split != "group":
+        if data.split != "group" and not data.ranks:
             _, amounts = copies.sampled(self.run_tasks(self.blocks, _sample_rows, self.scopes, data))
-            yield replace(by_row, unit="copy") if copies.are_copies(amounts) else by_row
+            yield (
+                replace(by_row, unit="copy")
+                if copies.are_copies(amounts) or (data.weight and copies.are_aggregated(amounts))
+                else by_row
+            )
 
     def _times(self) -> dict[str, Totals]:
         """The times and counts of the drawn rows, by column: `data.date`, partitions, and the finest of the others."""
@@ -85,7 +98,7 @@ class Splitter:
             name for first in self.blocks[:1] for name in first.times if all(name in one.times for one in self.blocks)
         )
         names = list(dict.fromkeys([*filter(None, [data.date]), *found]))
-        merged = {name: time_histogram() for name in names}
+        merged = {name: histogram_of() for name in names}
         for histograms in self.run_tasks(self.blocks, _survey, self.scopes, names, data) if names else ():
             for name, histogram in zip(names, histograms, strict=True):
                 merged[name].merge(histogram)
@@ -118,10 +131,6 @@ def _are_of_the_same_days(times: NDArray[np.int64], dates: NDArray[np.int64]) ->
     return bool(dates[0] - DAY <= times[0] and times[-1] < dates[-1] + 2 * DAY)
 
 
-def _targets(block: StagedBlock, data: DataSettings) -> Targets:
-    return Targets.read({name: block.cells(name) for name in data.targets.values()}, data)
-
-
 def _seconds(block: StagedBlock, name: str, targets: Targets, data: DataSettings) -> NDArray[np.int64]:
     if name == data.date:
         assert targets.seconds is not None
@@ -134,17 +143,17 @@ def _seconds(block: StagedBlock, name: str, targets: Targets, data: DataSettings
 def _survey(
     block: StagedBlock, scopes: Mapping[str, Scope], names: Sequence[str], data: DataSettings
 ) -> list[Histogram]:
-    targets = _targets(block, data)
+    targets = block.targets(data)
     is_drawn = scopes[block.source](targets) == DRAWN
-    return [time_histogram(_seconds(block, name, targets, data)[is_drawn]) for name in names]
+    return [histogram_of(_seconds(block, name, targets, data)[is_drawn]) for name in names]
 
 
 def _sample_rows(block: StagedBlock, scopes: Mapping[str, Scope], data: DataSettings) -> Totals:
-    targets = _targets(block, data)
-    columns = (cells for name, cells in sorted(block.all_cells().items()) if name not in (data.label, data.weight))
-    hashes, is_drawn = copies.row_hashes(columns, len(targets.labels)), scopes[block.source](targets) == DRAWN
+    targets = block.targets(data)
+    columns = (cells for name, cells in sorted(block.all_cells().items()) if name not in data.outcomes)
+    hashes, is_drawn = copies.row_hashes(columns, len(targets)), scopes[block.source](targets) == DRAWN
     block.put("hashes", hashes)
-    return copies.sampled([(hashes[is_drawn], by_label(targets.labels[is_drawn].clip(min=0)))])
+    return copies.sampled([(hashes[is_drawn], by_label(fingerprints_of(targets.truth)[is_drawn]))])
 
 
 def _units(block: StagedBlock, rule: SplitRule, data: DataSettings) -> NDArray[np.int64]:
@@ -169,7 +178,7 @@ def _straddling_groups(
 ) -> list[NDArray[np.int64]]:
     def groups_of(wanted: range) -> Iterator[NDArray[np.int64]]:
         for block in blocks:
-            targets = _targets(block, data)
+            targets = block.targets(data)
             if (is_drawn := scopes[block.source](targets) == DRAWN).any():
                 groups, splits = _dealt(block, targets, rule, data)
                 yield np.unique(groups[is_drawn & np.isin(splits, wanted)])
@@ -183,20 +192,26 @@ def _straddling_groups(
 
 def _assign(block: StagedBlock, scopes: Mapping[str, Scope], rule: SplitRule, data: DataSettings) -> SplitCounts:
     """Stores each row's split, and its time, beside the block."""
-    targets = _targets(block, data)
-    labels, fixed = targets.labels.clip(min=0), scopes[block.source](targets)
+    targets = block.targets(data)
+    labels, fixed = classes_of(targets.truth, data.labels, block.row_numbers())[0], scopes[block.source](targets)
     units, dealt = _dealt(block, targets, rule, data)
     splits = np.where(fixed == DRAWN, dealt, fixed)
     is_spare = is_thinned(block.row_numbers(), labels, data.seed, data.negative_rate)
     is_caught_up = (fixed == DRAWN) & (splits != TRAIN) & ~is_spare
     splits[is_spare & (splits == TRAIN)] = DROPPED
     block.put_roles(splits, is_caught_up, labels)
-    counts = SplitCounts.of(splits, targets, is_caught_up)
+    counts = SplitCounts.of(splits, targets.truth, is_caught_up, data)
     if rule.dated_by:
         seconds = _seconds(block, rule.dated_by, targets, data)
         block.put("seconds", seconds)
         block.put("units", units)
-        counts.training_times.merge(time_histogram(seconds[splits == TRAIN]))
+        counts.training_times.merge(histogram_of(seconds[splits == TRAIN]))
         shown = seconds if rule.cut_by in (None, rule.dated_by) else _seconds(block, str(rule.cut_by), targets, data)
         counts.note_periods(splits, shown)
     return counts
+
+
+def _classify(block: StagedBlock, labels: Sequence[Label], data: DataSettings) -> None:
+    """Again, now that the training rows have told the first label's threshold."""
+    roles, classes = block.get("roles"), classes_of(block.targets(data).truth, labels, block.row_numbers())
+    block.put("roles", roles - roles % 2 + classes[0])

@@ -17,6 +17,7 @@ from upath import UPath
 
 from pipeline.dataset.event_times import event_seconds
 from pipeline.dataset.splits import EXCLUDED, TRAIN
+from pipeline.dataset.targets import Targets
 from pipeline.features.crosses import product
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
@@ -70,6 +71,9 @@ class StagedBlock:
         content = memoryview(self.path.fs.cat_file(self.path.path))
         return {name: _restored(name, self.form, content[start:stop]) for name, (start, stop) in self.extents.items()}
 
+    def targets(self, data: DataSettings) -> Targets:
+        return Targets.read({name: self.cells(name) for name in data.targets.values()}, data)
+
     def row_numbers(self) -> NDArray[np.int64]:
         pairs = zip(self.first_rows, self.spans, strict=True)
         return np.concatenate([np.arange(first, first + span.rows) for first, span in pairs])
@@ -89,7 +93,7 @@ class StagedBlock:
         self.put("roles", (2 * np.stack([splits, np.where(is_caught_up, TRAIN, EXCLUDED)]) + labels).astype(np.int8))
 
     def roles(self, in_catch_up: bool = False) -> NDArray[np.int8]:
-        """Twice each row's split, plus its label. In the catch-up, its rows alone are training rows."""
+        """Twice each row's split, plus its first label's class. In the catch-up, its rows alone are training rows."""
         return self.get("roles")[int(in_catch_up)]
 
 

@@ -1,162 +1,119 @@
-"""What a row is, apart from its features: its label, weight, time and split. And whether the splits will do."""
+"""What a row is, apart from its features: its labels, weight, group and time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.dataset.sources import Sources
-from pipeline.dataset.splits import DRAWN, DROPPED, HELD_OUT, SPLITS, TRAIN, UNSCORED
 from pipeline.errors import CellError, UserError
-from pipeline.features.histograms import Histogram
+from pipeline.evaluation.truth import Truth
+from pipeline.objectives.task import Task
 from pipeline.readers.cells import Cells
 from pipeline.readers.parts import Span, path_of_row
-from pipeline.readers.times import describe_time
-from pipeline.settings.data import DataSettings
+from pipeline.readers.values import MISSING_KEY
+from pipeline.settings.data import MAX_GROUP_ROWS, DataSettings
 
-MIN_HELD_OUT_ROWS = 10
-TIME_BINS = 2**16
+RATES, COUNTS = "rates", "counts of clicks"
+# What one binary label may not hold both of.
+CONFLICTS = ("-1", "0"), ("-1", RATES), (RATES, COUNTS)
 
 
 @dataclass(frozen=True)
 class Targets:
-    # As written: 1, 0 or -1.
-    labels: NDArray[np.int8]
-    weights: NDArray[np.float64] | None
+    # Its weights are as written, and it has groups only to rank by.
+    truth: Truth
     seconds: NDArray[np.int64] | None
+    # For a binary label's column and each way to write it: a row that does.
+    forms: dict[tuple[str, str], int]
 
-    @property
-    def all_weights(self) -> NDArray[np.float64]:
-        return np.ones(len(self.labels)) if self.weights is None else self.weights
+    def __len__(self) -> int:
+        return len(self.truth.labels)
 
     @classmethod
     def read(cls, columns: Mapping[str, Cells], data: DataSettings) -> Targets:
         for role, name in data.targets.items():
             if columns[name].lengths is not None:
                 raise CellError(f"Column {name!r} holds lists, and data.{role} needs one value in each row.")
-        label, weights, seconds = columns[data.label_column], None, None
-        if data.weight:
-            weights = columns[data.weight].weights()[columns[data.weight].positions]
+        weights, trials = (
+            columns[name].weights(noun)[columns[name].positions] if name else None
+            for name, noun in ((data.weight, "weights"), (data.trials, "trials"))
+        )
+        labels, forms, seconds = [], dict[tuple[str, str], int](), None
+        for objective in Task(data.labels).objectives:
+            cells = columns[objective.label.column]
+            own = objective.read(cells, trials is not None)[cells.positions]
+            if len(data.labels) == 1:
+                own = _without_nulls(cells, own, trials)
+            if objective.label.objective == "binary":
+                own, found = _as_rates(cells.name, own, trials)
+                forms |= {(cells.name, form): int(flags.argmax()) for form, flags in found.items() if flags.any()}
+            labels.append(own)
         if data.date:
             date = columns[data.date]
             date.refuse(date.is_no_time(), "holds {}; every row needs a time in data.date.")
             seconds = date.seconds()[date.positions]
-        return cls(label.labels()[label.positions], weights, seconds)
+        truth = Truth(
+            np.column_stack(labels) if len(labels) > 1 else labels[0],
+            np.ones(len(labels[0])) if weights is None else weights,
+            trials,
+            _groups(columns[data.group]) if data.ranks and data.group else None,
+        )
+        return cls(truth, seconds, forms)
+
+
+def _without_nulls(cells: Cells, labels: NDArray, trials: NDArray | None) -> NDArray:
+    """No impressions have no rate."""
+    labels = labels if trials is None else np.where(np.isnan(labels) & (trials == 0), 0, labels)
+    if np.isnan(labels).any():
+        row = int(np.isnan(labels).argmax())
+        raise CellError(
+            f"Column {cells.name!r} holds an empty cell; labels may be null only if there are several.", row
+        )
+    return labels
+
+
+def _as_rates(name: str, labels: NDArray, trials: NDArray | None) -> tuple[NDArray, dict[str, NDArray]]:
+    """And the rows of each form."""
+    is_fraction = (labels > 0) & (labels < 1)
+    if trials is None:
+        return labels.clip(min=0), {"-1": labels == -1, "0": labels == 0, RATES: is_fraction}
+    if is_fraction.any() and not (labels > 1).any():
+        return labels, {RATES: is_fraction}
+    if (labels > trials).any():
+        row = int((labels > trials).argmax())
+        raise CellError(f"Column {name!r} holds {labels[row]:g} clicks in a row of {trials[row]:g} trials.", row)
+    return labels / np.where(trials > 0, trials, 1), {COUNTS: (labels > 0) & (trials != 1)}
+
+
+def _groups(cells: Cells) -> NDArray[np.int64]:
+    cells.refuse(cells.keys() == MISSING_KEY, "holds {}; objective=ranking needs a group in every row.")
+    sizes = np.bincount(cells.positions, minlength=len(cells.distinct))
+    cells.refuse(
+        sizes > MAX_GROUP_ROWS, f"holds {{}} in {sizes.max():,} rows, and a group to rank has up to {MAX_GROUP_ROWS:,}."
+    )
+    return cells.row_keys()
 
 
 @dataclass
 class TargetSummary:
     """What must hold for the labels of all files together."""
 
-    # A file that holds each label.
-    label_files: dict[int, str] = field(default_factory=dict)
+    # A file that holds each form of each column.
+    files: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def observe(self, targets: Targets, spans: Sequence[Span]) -> None:
-        for label in (-1, 0):
-            if (is_label := targets.labels == label).any():
-                self.label_files.setdefault(label, path_of_row(spans, int(is_label.argmax())))
+        self.files = {key: path_of_row(spans, row) for key, row in targets.forms.items()} | self.files
 
     def merge(self, other: TargetSummary, data: DataSettings) -> None:
-        self.label_files = other.label_files | self.label_files
-        if len(self.label_files) > 1:
-            raise UserError(
-                f"Column {data.label_column!r} holds both -1 and 0, in {self.label_files[-1]} and "
-                f"{self.label_files[0]}; labels must have two values."
-            )
-
-
-def time_histogram(seconds: NDArray[np.int64] | None = None) -> Histogram:
-    """Its first column counts the rows."""
-    histogram = Histogram(TIME_BINS)
-    if seconds is not None:
-        times, counts = np.unique(seconds, return_counts=True)
-        histogram.add(times, np.column_stack([counts, 0 * counts]))
-    return histogram
-
-
-class SplitSummary(TypedDict):
-    """As report.json has it."""
-
-    rows: int
-    clicks: int
-    # Its first and last time, if the log has times.
-    period: NotRequired[list[str]]
-    # The non-clicks that down-sampling left out of training.
-    dropped: NotRequired[int]
-    # Rows after the training rows whose groups began in an earlier split. The catch-up alone has them.
-    unscored: NotRequired[int]
-
-
-@dataclass(frozen=True)
-class SplitCounts:
-    # [split, or what stands in place of one; label]
-    rows: NDArray[np.int64]
-    weights: NDArray[np.float64]
-    catch_up_rows: int = 0
-    # [split, first and last]
-    times: NDArray[np.float64] = field(default_factory=lambda: np.full((len(SPLITS), 2), np.nan))
-    training_times: Histogram = field(default_factory=time_histogram)
-
-    def __add__(self, other: SplitCounts) -> SplitCounts:
-        ends = np.fmin(self.times[:, 0], other.times[:, 0]), np.fmax(self.times[:, 1], other.times[:, 1])
-        self.training_times.merge(other.training_times)
-        sums = self.rows + other.rows, self.weights + other.weights, self.catch_up_rows + other.catch_up_rows
-        return SplitCounts(*sums, np.column_stack(ends), self.training_times)
-
-    @classmethod
-    def zero(cls) -> SplitCounts:
-        return cls(np.zeros((DRAWN, 2), np.int64), np.zeros((DRAWN, 2)))
-
-    @classmethod
-    def of(cls, splits: NDArray, targets: Targets, is_caught_up: NDArray[np.bool_]) -> SplitCounts:
-        roles = 2 * splits + targets.labels.clip(min=0)
-        rows, weights = (np.bincount(roles, one, 2 * DRAWN).reshape(-1, 2) for one in (None, targets.weights))
-        return cls(rows.astype(np.int64), weights.astype(np.float64), int(is_caught_up.sum()))
-
-    def note_periods(self, splits: NDArray, seconds: NDArray[np.int64]) -> None:
-        for split, ends in enumerate(self.times):
-            if len(times := seconds[splits == split]):
-                ends[:] = times.min(), times.max()
-
-    @property
-    def click_rate(self) -> float:
-        """Of the training rows."""
-        return float(self.weights[TRAIN, 1] / self.weights[TRAIN].sum())
-
-    def mean_weights(self) -> NDArray[np.float64]:
-        return self.weights.sum(axis=1) / self.rows.sum(axis=1).clip(min=1)
-
-    def problem(self, sources: Sources, data: DataSettings) -> str | None:
-        """Why these splits will not do, if they will not."""
-        others, clicks = self.rows.sum(axis=0)
-        if (others == 0) != (clicks == 0):
-            return (
-                f"Column {data.label_column!r} of {sources.describe('train')} holds one class only "
-                f"({int(clicks > 0)}); both classes are needed."
-            )
-        for split, (others, clicks), weights in zip(SPLITS, self.rows, self.weights, strict=False):
-            if not (others and clicks) or (split in HELD_OUT and others + clicks < MIN_HELD_OUT_ROWS):
-                return (
-                    f"The {split} split of {sources.describe(split)} is too small to evaluate: it has "
-                    f"{others + clicks:,} rows and {clicks:,} clicks in {data.label_column!r}. "
-                    f"Each split needs both classes, and a held-out one {MIN_HELD_OUT_ROWS} rows."
+        self.files = files = other.files | self.files
+        for name in data.label_columns:
+            for first, second in (pair for pair in CONFLICTS if {(name, form) for form in pair} <= files.keys()):
+                raise UserError(
+                    f"Column {name!r} holds both {first} and {second}, in {files[name, first]} and "
+                    f"{files[name, second]}; labels must be of one form. For amounts, give objective=regression."
                 )
-            if not weights.all():
-                return (
-                    f"Column {data.weight!r} of {sources.describe(split)} holds 0 for every row with label "
-                    f"{int(weights.argmin())} in the {split} split; both classes need weight."
+            if data.negative_rate < 1 and (name, RATES) in files:
+                raise UserError(
+                    f"Column {name!r} of {files[name, RATES]} holds rates, which data.negative_rate cannot thin."
                 )
-        return None
-
-    def describe(self) -> dict[str, SplitSummary]:
-        splits: dict[str, SplitSummary] = {}
-        for split, rows, times in zip(SPLITS, self.rows.tolist(), self.times, strict=False):
-            splits[split] = {"rows": sum(rows), "clicks": rows[1]}
-            if not np.isnan(times).any():
-                splits[split]["period"] = [describe_time(int(time)) for time in times]
-        splits["train"]["dropped"] = int(self.rows[DROPPED].sum())
-        if unscored := int(self.rows[UNSCORED].sum()):
-            splits["test"]["unscored"] = unscored
-        return splits

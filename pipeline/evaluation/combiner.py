@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +22,22 @@ MAX_PASSES = 60
 
 @dataclass(frozen=True)
 class Combiner:
-    weights: dict[str, float]
-    bias: float
+    # With several labels, each number is a list of one for each.
+    weights: dict[str, float | list[float]]
+    bias: float | list[float]
 
     def logits(self, towers: Mapping[str, NDArray]) -> NDArray[np.float64]:
-        weighted = [weight * towers[name].astype(np.float64) for name, weight in self.weights.items()]
+        weighted = [towers[name].astype(np.float64) * weight for name, weight in self.weights.items()]
         return np.sum(weighted, axis=0) + self.bias
+
+    @classmethod
+    def joined(cls, parts: Sequence[Combiner]) -> Combiner:
+        """Of one for each label."""
+        weights: Any = {name: [part.weights[name] for part in parts] for name in parts[0].weights}
+        return parts[0] if len(parts) == 1 else cls(weights, np.ravel([part.bias for part in parts]).tolist())
+
+    def of_label(self, place: int) -> tuple[dict[str, float], float]:
+        return {name: np.ravel(own)[place] for name, own in self.weights.items()}, np.ravel(self.bias)[place]
 
 
 def fit_combiner(towers: Sequence[str], blocks: LogitBlocks) -> Combiner:
@@ -45,7 +56,7 @@ def fit_cautious_combiner(towers: Sequence[str], blocks: LogitBlocks, click_rate
             own = np.mean([sigmoid(logits[name]) for name in towers], axis=0)
             yield {"blend": weights.logits(logits)}, own if click_rate is None else np.full_like(own, click_rate), rows
 
-    return replace(weights, bias=weights.bias + _fit(["blend"], blended, np.array([1e12, 1e-6])).bias)
+    return replace(weights, bias=np.add(weights.bias, _fit(["blend"], blended, np.array([1e12, 1e-6])).bias).item())
 
 
 def _fit(towers: Sequence[str], blocks: LogitBlocks, strengths: NDArray) -> Combiner:

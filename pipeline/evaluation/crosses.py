@@ -1,4 +1,4 @@
-"""What a trained AFN has learned, measured on a sample of rows.
+"""What a trained AFN has learned, measured on a sample of rows. Of several labels, it goes by the first.
 
 A cross's effect is the standard deviation of the part of the logit that its columns explain only together.
 Swapping a set S of columns for another row's, in every combination, gives the variance of all crosses that
@@ -74,7 +74,7 @@ def _neuron_effects(tower: AFN, logs: Tensor, columns: Sequence[str]) -> tuple[d
         raw = layer.crosses(logs)
         crosses = layer.norm(raw)
     logits = tower.mlp(crosses.requires_grad_().flatten(1) @ layer.weight.flatten(0, 1))
-    [slopes] = torch.autograd.grad(logits.sum(), crosses)
+    [slopes] = torch.autograd.grad(logits[:, 0].sum(), crosses)
     effects = (slopes * (crosses - crosses.mean(0)).detach()).sum(2).std(0)
     names, centred, shares = list(dict.fromkeys(columns)), logs - logs.mean(0), {}
     places = torch.tensor(list(map(names.index, columns)))
@@ -95,7 +95,7 @@ def _shared_variances(tower: AFN, logs: Tensor, columns: Sequence[str]) -> dict[
     @cache
     def logits(swapped: Cross) -> Tensor:
         is_swapped = torch.tensor([column in swapped for column in columns])
-        return tower.mlp(tower.log_layer(torch.where(is_swapped, others, logs))).double()
+        return tower.mlp(tower.log_layer(torch.where(is_swapped, others, logs)))[:, 0].double()
 
     def variance(cross: Cross) -> float:
         difference = torch.stack([(-1) ** len(part) * logits(part) for part in _subsets(cross)]).sum(0)

@@ -9,7 +9,7 @@ from pipeline.features.histograms import by_label, run_starts, scrambled
 
 # Rows are sorted in partitions of about this size.
 PARTITION_ROWS = 2**21
-RECORD = np.dtype([("group", np.int64), ("logit", np.float32), ("weight", np.float32), ("label", np.int8)])
+RECORD = np.dtype([("group", np.int64), ("logit", np.float32), ("weight", np.float32), ("label", np.float32)])
 
 
 class GroupAuc:
@@ -30,13 +30,15 @@ class GroupAuc:
 
     def result(self) -> dict[str, float | None]:
         """Only groups with both classes have an AUC."""
-        sums = sum((_sum_groups(np.fromfile(path, RECORD)) for path in sorted(self._folder.iterdir())), np.zeros(3))
+        sums = np.zeros(3)
+        for aucs, weights in (by_group(np.fromfile(path, RECORD)) for path in sorted(self._folder.iterdir())):
+            sums += aucs @ weights, weights.sum(), np.count_nonzero(weights)
         weighted, weight, groups = sums.tolist()
         return {"group_auc": weighted / weight if groups else None, "groups": int(groups)}
 
 
-def _sum_groups(records: NDArray) -> NDArray[np.float64]:
-    """The sum of weight times AUC, the sum of weights, and the number of groups."""
+def by_group(records: NDArray) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each group's AUC, and its weight: none, unless it has both classes."""
     records = records[np.lexsort([records["logit"], records["group"]])]
     ties = np.union1d(run_starts(records["group"]), run_starts(records["logit"]))
     amounts = np.add.reduceat(by_label(records["label"], records["weight"]), ties)
@@ -47,5 +49,4 @@ def _sum_groups(records: NDArray) -> NDArray[np.float64]:
     others, clicks = (amounts / np.where(totals > 0, totals, 1).repeat(lengths, axis=0)).T
     below = others.cumsum() - others
     aucs = np.add.reduceat(clicks * (below - below[starts].repeat(lengths) + others / 2), starts)
-    weights = totals.sum(axis=1) * has_both
-    return np.array([aucs @ weights, weights.sum(), has_both.sum()])
+    return aucs, totals.sum(axis=1) * has_both

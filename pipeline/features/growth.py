@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pipeline.features.fields import UNSEEN_ROW, Categorical, Field, most_frequent
 from pipeline.features.histograms import LabelCounts
-from pipeline.features.leaks import LeakCheck
+from pipeline.features.leaks import Leak, LeakCheck
 from pipeline.features.past_rates import PastRate
 from pipeline.features.profile import ColumnBlock, training_amounts
 from pipeline.readers.parts import blaming_cells
@@ -25,7 +25,7 @@ class Grown(NamedTuple):
     # Table rows that now serve a new id.
     new_rows: NDArray[np.int64]
     # In these rows. A column may come to do so long after it was chosen.
-    gives_label_away: bool
+    gives_label_away: Leak
 
 
 def grow_field(field: Field, blocks: Iterable[ColumnBlock], decay: float, data: DataSettings) -> Grown:
@@ -40,13 +40,11 @@ def grow_field(field: Field, blocks: Iterable[ColumnBlock], decay: float, data: 
         np.add.at(counts, rows, times)
         if cells.name == field.column:
             check.add(readings, rows, amounts, roles if cells.lengths is not None else None)
-        if isinstance(field, Categorical | PastRate):
+        if isinstance(field, Categorical):
             is_new = (rows == UNSEEN_ROW) & (times > 0)
             (own if cells.name == field.column else unseen).add(readings[is_new], amounts[is_new])
     leaks = check.gives_label_away(own.totals()[1])
     unseen.add(*own.totals())
-    if isinstance(field, PastRate):
-        field = field.with_rows(unseen.totals(), decay, data.max_vocabulary)
     keys, amounts = unseen.totals()
     if not isinstance(field, Categorical):
         return Grown(replace(field, counts=counts), 0, np.empty(0, np.int64), leaks)
@@ -54,6 +52,16 @@ def grow_field(field: Field, blocks: Iterable[ColumnBlock], decay: float, data: 
     return Grown(
         *_admit(field, counts, keys[is_frequent], amounts[is_frequent].sum(axis=1), data.max_vocabulary), leaks
     )
+
+
+def grow_past(field: PastRate, blocks: Iterable[tuple[NDArray, NDArray]], decay: float, data: DataSettings) -> Grown:
+    """A block is its training rows' keys, and their non-clicks and clicks."""
+    added, counts = LabelCounts(), field.counts * decay
+    for keys, amounts in blocks:
+        added.add(keys, amounts)
+        counts += len(keys)
+    field = replace(field.with_rows(added.totals(), decay, data.max_vocabulary), counts=counts)
+    return Grown(field, 0, np.empty(0, np.int64), Leak.NONE)
 
 
 def _admit(

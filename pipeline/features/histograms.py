@@ -79,8 +79,8 @@ def sum_runs(keys: NDArray, amounts: NDArray) -> Totals:
 
 
 def by_label(labels: NDArray, weights: NDArray | None = None) -> NDArray[np.float64]:
-    """Each row's amounts: its weight, in the column of its label."""
-    amounts = np.column_stack([labels == 0, labels == 1]).astype(np.float64)
+    """Each row's amounts: its weight, in the column of its label. A rate divides it between the two."""
+    amounts = np.column_stack([1 - labels, labels]).astype(np.float64)
     return amounts if weights is None else amounts * weights[:, None]
 
 

@@ -38,7 +38,7 @@ class InferredColumn:
     kind: str
     description: str
     fields: Sequence[Field] = ()
-    gives_label_away: bool = False
+    gives_label_away: leaks.Leak = leaks.Leak.NONE
     zoning: Zoning | None = None
     # Whether its long ids all come as floats' text, such as 1.8e+18.
     has_rounded_ids: bool = False
@@ -109,7 +109,7 @@ def _infer(
         as_ids,
         kind=f"{as_ids.kind} and numeric",
         fields=[*as_ids.fields, *as_numbers.fields],
-        gives_label_away=as_ids.gives_label_away or as_numbers.gives_label_away,
+        gives_label_away=max(as_ids.gives_label_away, as_numbers.gives_label_away),
     )
 
 
@@ -196,7 +196,7 @@ def _clock(name: str, profile: ColumnProfile, zone: str | None) -> InferredColum
         Categorical(name, cast(Reading, reading), np.append(0, amounts.sum(axis=1)), keys)
         for reading, (keys, amounts) in varying.items()
     ]
-    gives_label_away = any(leaks.ids_give_label_away(amounts) for _, amounts in varying.values())
+    gives_label_away = max(leaks.ids_give_label_away(amounts) for _, amounts in varying.values())
     return InferredColumn("timestamp", f"{' and '.join(varying)}, in {zone or 'UTC'}", fields, gives_label_away)
 
 

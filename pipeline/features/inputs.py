@@ -68,7 +68,7 @@ class Uses:
     known_keys: Sequence[NDArray[np.int64]]
     # Whether even an id that training never saw needs its own key.
     is_hashed: bool
-    # Whether it is in a cross with a vocabulary, which may know more of its ids than the column's own does.
+    # Whether it is in a cross, which may know more of its ids than the column's own does.
     is_crossed: bool
 
     @classmethod
@@ -84,7 +84,7 @@ class Uses:
                 {field.reading if field.column == name else "id" for field in own},
                 [field.keys for field in own if field.column == name and isinstance(field, Categorical | PastRate)],
                 any(isinstance(field, Hashed) for field in own),
-                any(field.column != name and not isinstance(field, PastRate) for field in own),
+                any(field.column != name and not _is_past_within(field, name, form) for field in own),
             )
             for name, own in fields.items()
         }
@@ -100,6 +100,11 @@ class Uses:
 
     def knows(self, keys: NDArray[np.int64]) -> NDArray[np.bool_]:
         return np.any([np.zeros(len(keys), bool), *(find(known, keys)[1] for known in self.known_keys)], axis=0)
+
+
+def _is_past_within(field: Field, name: str, form: CellFormat) -> bool:
+    """Such a cross knows no id of its first column that the column's own past rate does not."""
+    return isinstance(field, PastRate) and form.derived[field.column][0] == name
 
 
 def infer_input(uses: Uses, blocks: Callable[[], Iterable[Cells]], is_typed_as_text: bool) -> Input:

@@ -1,5 +1,7 @@
 """Whether a column gives the label away. `amounts` is [values, 2]: non-clicks and clicks."""
 
+from enum import IntEnum
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,6 +24,17 @@ FEW_VALUES = 64
 RANK_BINS = 4096
 
 
+class Leak(IntEnum):
+    NONE = 0
+    # A sign only for a binary label: any strong feature of an amount has values that go with large ones alone.
+    ONE_SIDED = 1
+    PREDICTS = 2
+
+    @classmethod
+    def of(cls, errors: float, blind_errors: float, is_one_sided: bool) -> Leak:
+        return cls.PREDICTS if errors < LEAK_ERRORS * blind_errors else cls(is_one_sided)
+
+
 def _is_one_sided(parts: NDArray, total: NDArray, least_shares: tuple[float, float]) -> bool:
     """`parts` has the amounts of each set of rows to try."""
     shares = parts / total.clip(min=1)
@@ -40,29 +53,26 @@ def _few(amounts: NDArray) -> NDArray:
     return amounts if len(amounts) <= FEW_VALUES else amounts[:0]
 
 
-def ids_give_label_away(amounts: NDArray) -> bool:
+def ids_give_label_away(amounts: NDArray) -> Leak:
     total = amounts.sum(axis=0)
     common = amounts[amounts[:, 0] + amounts[:, 1] >= LEAK_MIN_COUNT]
     errors = common.min(axis=1).sum() + (total - common.sum(axis=0)).min()
-    return bool(errors < LEAK_ERRORS * total.min()) or _a_value_is_one_sided(amounts)
+    return Leak.of(errors, total.min(), _a_value_is_one_sided(amounts))
 
 
-def an_item_gives_label_away(amounts: NDArray, rows: NDArray) -> bool:
+def an_item_gives_label_away(amounts: NDArray, rows: NDArray) -> Leak:
     """By being in a list, or by being absent. `rows` has the non-clicks and clicks of all the lists."""
     errors = amounts + np.abs(rows - amounts)[:, ::-1]
-    return bool(errors.min() < LEAK_ERRORS * rows.min()) or _is_one_sided(_few(amounts), rows, VALUE_SHARES)
+    return Leak.of(errors.min(), rows.min(), _is_one_sided(_few(amounts), rows, VALUE_SHARES))
 
 
-def numbers_give_label_away(amounts: NDArray, missing: NDArray) -> bool:
+def numbers_give_label_away(amounts: NDArray, missing: NDArray) -> Leak:
     """By a threshold, by one value, or by being missing."""
     below = amounts.cumsum(axis=0)
     above, total = below[-1] - below, below[-1] + missing
     errors = (below.min(axis=1) + above.min(axis=1)).min() + missing.min()
-    return (
-        bool(errors < LEAK_ERRORS * total.min())
-        or _is_one_sided(np.vstack([below, above]), total, RANGE_SHARES)
-        or _a_value_is_one_sided(np.vstack([amounts, missing]))
-    )
+    in_a_range = _is_one_sided(np.vstack([below, above]), total, RANGE_SHARES)
+    return Leak.of(errors, total.min(), in_a_range or _a_value_is_one_sided(np.vstack([amounts, missing])))
 
 
 class LeakCheck:
@@ -82,10 +92,10 @@ class LeakCheck:
         if list_roles is not None:
             self._lists += np.bincount(list_roles, minlength=2)[:2]
 
-    def gives_label_away(self, new_ids: NDArray) -> bool:
+    def gives_label_away(self, new_ids: NDArray) -> Leak:
         field, amounts = self._field, self._amounts
         if isinstance(field, PastRate) or not amounts.sum(axis=0).all():
-            return False
+            return Leak.NONE
         if isinstance(field, Numeric | Bucketed):
             return numbers_give_label_away(_used(amounts[1:]), amounts[0])
         amounts = np.vstack([amounts[UNSEEN_ROW + 1 :], new_ids]) if isinstance(field, Categorical) else amounts

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.features.fields import VALUE_FLOOR, Field, find, most_frequent
-from pipeline.features.histograms import LabelCounts, Totals, by_label, sum_runs
+from pipeline.features.histograms import LabelCounts, Totals, sum_runs
 from pipeline.readers.values import MISSING_KEY
 
 # A rate starts from the overall one, with the weight of five rows if half are clicks, and of more if fewer are.
@@ -19,7 +19,7 @@ FORGOTTEN_COUNT = 0.1
 # For each period of a log that is fitted at once. It is what `retrain` has for a day, by default.
 DECAY = 1 - 1 / 14
 CHUNK_ROWS = 2**22
-RECORD = np.dtype([("key", np.int64), ("label", np.int8), ("period", np.int8)])
+RECORD = np.dtype([("key", np.int64), ("others", np.float32), ("clicks", np.float32), ("period", np.int8)])
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,17 @@ class PastRate(Field):
     amounts: NDArray[np.float32]
     # The non-clicks and clicks of all rows, when the field was first fitted.
     overall: NDArray
+    # Its one item is the place of its label, if that is not the first.
+    label: NDArray[np.int64] | None = None
+
+    @property
+    def place(self) -> int:
+        return 0 if self.label is None else self.label.item()
 
     @classmethod
-    def empty(cls, column: str, overall: NDArray) -> Self:
-        return cls(column, "id", overall.sum(keepdims=True), np.array([MISSING_KEY]), np.zeros((1, 2), "f4"), overall)
+    def empty(cls, column: str, overall: NDArray, rows: int, place: int = 0) -> Self:
+        nothing = np.array([MISSING_KEY]), np.zeros((1, 2), "f4")
+        return cls(column, "id", np.array([rows]), *nothing, overall, np.array([place]) if place else None)
 
     def rows(self, readings: NDArray) -> NDArray:
         return np.zeros(len(readings), np.int32)
@@ -77,7 +84,7 @@ def fit_in_order(
 ) -> tuple[list[PastRate], NDArray[np.float32]]:
     """The empty fields of one column, fitted; and [rows, fields], each row's values from earlier periods alone.
 
-    A block is its rows' keys, labels and periods. The rows stay in `scratch`, so memory follows the ids.
+    A block is its rows' keys, non-clicks, clicks and periods. The rows stay in `scratch`, so memory follows the ids.
     """
     with (scratch / "rows").open("wb") as stream:
         for block in blocks:
@@ -91,6 +98,6 @@ def fit_in_order(
             keys = rows["key"][chosen]
             amounts = past.amounts_of(keys)
             values[chosen] = np.column_stack([field.scaled(amounts) for field in fields])
-            added.add(keys, by_label(rows["label"][chosen]))
+            added.add(keys, np.column_stack([rows["others"][chosen], rows["clicks"][chosen]]))
         past = past.with_rows(added.totals(), DECAY, limit)
     return [replace(field, keys=past.keys, amounts=past.amounts) for field in fields], values

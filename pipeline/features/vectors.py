@@ -53,7 +53,7 @@ def training_lengths(blocks: Iterable[ColumnBlock]) -> Counter[int]:
     return lengths
 
 
-def fit_vector(name: str, length: int, blocks: Callable[[], Iterable[ColumnBlock]]) -> tuple[Vector, bool]:
+def fit_vector(name: str, length: int, blocks: Callable[[], Iterable[ColumnBlock]]) -> tuple[Vector, leaks.Leak]:
     """The field, and whether it gives the label away."""
     # By label: the number, sum and summed square of each dimension's values. And [table row, label].
     moments, amounts = np.zeros((2, 3, length)), np.zeros((2, 2), np.int64)
@@ -72,7 +72,7 @@ def fit_vector(name: str, length: int, blocks: Callable[[], Iterable[ColumnBlock
     separates = np.square(clicks[0] - others[0]) > LEAK_DISTANCE**2 * (clicks[1] + others[1]) / 2
     is_leak = (separates & varies & (moments[:, 0].min(axis=0) >= leaks.LEAK_MIN_COUNT)).any()
     field = Vector(name, "vector", amounts.sum(axis=1), mean.astype(np.float32), factors.astype(np.float32))
-    return field, bool(is_leak or leaks.ids_give_label_away(amounts))
+    return field, leaks.Leak.PREDICTS if is_leak else leaks.ids_give_label_away(amounts)
 
 
 def _mean_and_variance(moments: NDArray) -> tuple[NDArray, NDArray]:

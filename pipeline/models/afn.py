@@ -32,16 +32,17 @@ class AFN(Tower):
         hidden: Sequence[Size],
         dropout: Rate,
         log_bound: Positive | None = 4.0,
+        labels: int = 1,
     ) -> None:
         super().__init__(embedding_dim, init_std)
         self.log_tables, self.log_bound = log_tables, log_bound
         self.field_norm = nn.BatchNorm1d(fields)
-        self.log_layer = LogLayer(fields, embedding_dim, log_neurons, hidden[0] if hidden else 1)
+        self.log_layer = LogLayer(fields, embedding_dim, log_neurons, hidden[0] if hidden else labels)
         # The next BatchNorm cancels each shift. Their gradients are rounding noise, which Adam would chase.
         # The tiled layer's precision also relies on centred logs.
         self.field_norm.bias.requires_grad_(False)
         self.log_layer.norm.bias.requires_grad_(not hidden)
-        self.mlp = mlp_tail(hidden, dropout)
+        self.mlp = mlp_tail(hidden, dropout, labels)
 
     def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
         return self.mlp(self.log_layer(self.normed_logs(embeddings, values))).squeeze(1)

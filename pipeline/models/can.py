@@ -47,6 +47,7 @@ class CAN(Tower):
         independence: Literal["parameter", "combination", "order"],
         hidden: Sequence[Size],
         dropout: Rate,
+        labels: int = 1,
     ) -> None:
         super().__init__(embedding_dim, init_std)
         self.unit_gain, self.orders, self.pairs = unit_gain, orders, paired_fields(pairs, columns)
@@ -65,7 +66,7 @@ class CAN(Tower):
                     self.itemised[field] = taken[tables[field]] = given[key].stop
             self.places.append([given[key] for key in keys])
         self.grouping = Grouping()
-        self.mlp = mlp(len(columns) * embedding_dim + len(pairs) * sum(unit), hidden, dropout)
+        self.mlp = mlp(len(columns) * embedding_dim + len(pairs) * sum(unit), hidden, dropout, labels)
 
     def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
         by_field = dict(zip(self.itemised, items, strict=True))

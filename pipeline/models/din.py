@@ -27,6 +27,7 @@ class DIN(Tower):
         attention_dim: Size,
         hidden: Sequence[Size],
         dropout: Rate,
+        labels: int = 1,
     ) -> None:
         super().__init__(embedding_dim, init_std)
         self.gain, self.pairs = gain, paired_fields(pairs, columns)
@@ -37,7 +38,7 @@ class DIN(Tower):
             nn.Sequential(nn.Linear(3 * embedding_dim, attention_dim), nn.PReLU(), nn.Linear(attention_dim, 1))
             for _ in pairs
         )
-        self.mlp = mlp((len(columns) + len(pairs)) * embedding_dim, hidden, dropout)
+        self.mlp = mlp((len(columns) + len(pairs)) * embedding_dim, hidden, dropout, labels)
 
     def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
         vectors, by_field = embeddings * (self.gain * values[..., None]), dict(zip(self.itemised, items, strict=True))

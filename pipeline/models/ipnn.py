@@ -23,9 +23,10 @@ class IPNN(Interacting):
         gain: Positive,
         hidden: Sequence[Size],
         dropout: Rate,
+        labels: int = 1,
     ) -> None:
         super().__init__(embedding_dim, init_std, gain)
-        self.mlp = mlp(fields * embedding_dim + pair_count(fields), hidden, dropout)
+        self.mlp = mlp(fields * embedding_dim + pair_count(fields), hidden, dropout, labels)
 
     def interact(self, vectors: Tensor) -> Tensor:
         i, j = pair_indices(vectors)

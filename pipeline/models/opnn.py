@@ -22,9 +22,10 @@ class OPNN(Interacting):
         gain: Positive,
         hidden: Sequence[Size],
         dropout: Rate,
+        labels: int = 1,
     ) -> None:
         super().__init__(embedding_dim, init_std, gain)
-        self.mlp = mlp((fields + embedding_dim) * embedding_dim, hidden, dropout)
+        self.mlp = mlp((fields + embedding_dim) * embedding_dim, hidden, dropout, labels)
 
     def interact(self, vectors: Tensor) -> Tensor:
         total = vectors.sum(1)

@@ -12,7 +12,7 @@ from pipeline.models.layers import Logit
 from pipeline.models.schema import Schema, Table
 
 # The constructor arguments that come from the data, and are no settings.
-FROM_DATA = ("fields", "columns", "tables")
+FROM_DATA = ("fields", "columns", "tables", "labels")
 # A projection counts this many times `init_std`, so that Adam moves it at about the pace of the tower's tables.
 PROJECTION_GAIN = 30
 
@@ -54,6 +54,7 @@ class Tower(nn.Module):
 
     A subclass's constructor takes its settings and, if it wants them, `fields` (their number), `columns` (a Column
     for each) and `tables` (the number of each one's table). It raises ValueError for data that it does not suit.
+    One that takes `labels`, their number, gives [rows, labels] for several. Any other is copied for each.
     """
 
     def __init__(self, embedding_dim: int, init_std: float) -> None:
@@ -100,11 +101,28 @@ def tower_class(target: str) -> type[Tower]:
     return found
 
 
-def build_tower(settings: Mapping[str, Any], schema: Schema) -> Tower:
+class PerLabel(Tower):
+    """A tower for each label. Each has its own columns of the tables, unless it lays them out itself."""
+
+    def __init__(self, towers: Sequence[Tower]) -> None:
+        first = towers[0]
+        super().__init__(first.embedding_dim * (1 if first.itemised else len(towers)), first.init_std)
+        self.towers, self.itemised = nn.ModuleList(towers), first.itemised
+
+    def forward(self, embeddings: Tensor, values: Tensor, *items: Items) -> Tensor:
+        parts = [embeddings] * len(self.towers) if items else embeddings.chunk(len(self.towers), dim=2)
+        return torch.stack(
+            [tower(own.contiguous(), values, *items) for tower, own in zip(self.towers, parts, strict=True)], dim=1
+        )
+
+
+def build_tower(settings: Mapping[str, Any], schema: Schema, labels: int = 1) -> Tower:
     arguments, tables = dict(settings), [feature.table.number for feature in schema.features]
     kind: Callable[..., Tower] = tower_class(arguments.pop("_target_"))
-    offered = zip(FROM_DATA, (len(tables), schema.columns, tables), strict=True)
-    tower = kind(**arguments, **{key: value for key, value in offered if key in inspect.signature(kind).parameters})
+    offered = zip(FROM_DATA, (len(tables), schema.columns, tables, labels), strict=True)
+    arguments |= {key: value for key, value in offered if key in inspect.signature(kind).parameters}
+    is_whole = labels == 1 or "labels" in arguments
+    tower = kind(**arguments) if is_whole else PerLabel([kind(**arguments) for _ in range(labels)])
     for field in schema.vectors:
         weights = torch.randn(schema.features[field].length, tower.embedding_dim)
         tower.vector_projections.append(weights / PROJECTION_GAIN)

@@ -201,15 +201,15 @@ class Cells:
         # pandas writes smaller floats without an exponent.
         return not (is_rounded if self.distinct.type == pa.float32() else (sizes >= 1e16) & ~is_rounded).any()
 
-    def labels(self) -> NDArray[np.int8]:
-        """1, 0 or -1 as written; words for true and false become 1 and 0."""
-        numbers = values.read_truth(self.distinct)
-        self.refuse(~np.isin(numbers, (-1, 0, 1)), "holds {}; labels are 0/1, -1/1, true/false or yes/no.")
-        return numbers.astype(np.int8)
+    def labels(self, rule: str) -> NDArray[np.float64]:
+        """Numbers as they are, words for true and false as 1 and 0, and NaN where a cell is missing."""
+        numbers, is_null = values.read_truth(self.distinct), self.distinct.is_null(nan_is_null=True)
+        self.refuse(~np.isfinite(numbers) & ~is_null.to_numpy(zero_copy_only=False), f"holds {{}}; {rule}")
+        return numbers
 
-    def weights(self) -> NDArray[np.float64]:
+    def weights(self, noun: str = "weights") -> NDArray[np.float64]:
         numbers, _ = self.numbers_and_text()
-        self.refuse(~((numbers >= 0) & (numbers < 1e100)), "holds {}; weights are finite numbers, zero or above.")
+        self.refuse(~((numbers >= 0) & (numbers < 1e100)), f"holds {{}}; {noun} are finite numbers, zero or above.")
         return numbers
 
     def is_missing(self) -> NDArray[np.bool_]:

@@ -40,13 +40,17 @@ class TextFormat:
     delimiter: str | None = None
     # For files with no header.
     columns: Sequence[str] = ()
-    # Rows to be scored may lack this one of `columns`.
-    label: str | None = None
+    # Rows to be scored may lack these of `columns`.
+    label: str | list[str] | None = None
     backslash_escapes: bool = False
     # Whether a .csv or .tsv suffix is tried before `delimiter`.
     trusts_suffix: bool = False
     # Columns' names as the settings or the model spell them.
     known: Sequence[str] = ()
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.label] if isinstance(self.label, str) else self.label or []
 
     @classmethod
     def of(cls, data: DataSettings, trained: Sequence[str] = ()) -> TextFormat:
@@ -222,8 +226,8 @@ def _header(first: list[str], text: TextFormat) -> list[str]:
     names = list(text.columns)
     if not names or len({*names_of(first, names)} & {*names}) > len(names) / 2:
         return first
-    if len(first) == len(names) - 1:
-        names = [name for name in names if name != text.label]
+    if len(first) == len(names) - len(text.labels):
+        names = [name for name in names if name not in text.labels]
     if len(first) != len(names):
         raise UserError(
             f"The first line has {len(first)} cells, such as {first[0][:60]!r}, and data.columns names "

@@ -1,9 +1,10 @@
 """The columns that a model needs, from any table in memory."""
 
 import sys
-from collections.abc import Mapping, Sequence, Set, Sized
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set, Sized
 from contextlib import suppress
 from itertools import chain
+from numbers import Integral, Real
 from types import NoneType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -108,18 +109,23 @@ def _from_cells(name: str, cells: list[Any]) -> pa.Array:
 
     As text, each means what it did.
     """
-    cells = [None if isinstance(cell, float) and cell != cell else cell for cell in cells]
-    kinds = set(map(type, cells)) - {NoneType}
-    if kinds and kinds <= {list, tuple, np.ndarray}:
-        items = (
-            [cell.dtype.type] if isinstance(cell, np.ndarray) else map(type, cell) for cell in cells if cell is not None
-        )
-        kinds = set(chain.from_iterable(items)) - {NoneType}
-        # As JSON writes a vector with a whole number in it. Arrow refuses an integer that a float would round.
-        kinds = {float} if kinds == {int, float} else kinds
-    if len(kinds) < 2 and all(issubclass(kind, int | float | np.number | np.bool_) or kind is str for kind in kinds):
-        with suppress(*_UNCONVERTIBLE):
+    cells = list(map(_plain_cell, cells))
+    kinds, values = set(map(type, cells)) - {NoneType}, cells
+    if dict in kinds:
+        return pa.array([None if cell is None else {"text": str(cell)} for cell in cells])
+    if is_list := bool(kinds) and kinds <= {list, np.ndarray}:
+        lists = (cell for cell in cells if cell is not None)
+        values = list(chain.from_iterable(cell if isinstance(cell, list) else _extremes(cell) for cell in lists))
+        kinds = set(map(type, values)) - {NoneType}
+    is_numbers = all(issubclass(kind, Real | np.bool_) for kind in kinds)
+    with suppress(*_UNCONVERTIBLE):
+        if kinds == {str} or (is_numbers and len(kinds) < 2):
             return pa.array(cells, from_pandas=True)
+        if is_numbers and all(abs(int(value)) <= 2**53 for value in values if isinstance(value, Integral)):
+            kind = np.int64 if all(issubclass(kind, Integral | np.bool_) for kind in kinds) else np.float64
+            if is_list:
+                return pa.array([None if cell is None else np.asarray(cell, kind) for cell in cells], from_pandas=True)
+            return pa.array([None if cell is None else kind(cell) for cell in cells], from_pandas=True)
     try:
         return pa.array(list(map(_as_text, cells)))
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
@@ -128,6 +134,24 @@ def _from_cells(name: str, cells: list[Any]) -> pa.Array:
 
 def _is_of(library: str, kind: str, value: object) -> bool:
     return library in sys.modules and isinstance(value, getattr(sys.modules[library], kind))
+
+
+def _plain_cell(cell: Any) -> Any:
+    """Any collection of items is a list."""
+    if isinstance(cell, float):
+        return None if cell != cell else cell
+    if isinstance(cell, str | int | bytes | bytearray | memoryview | list | np.ndarray) or not isinstance(
+        cell, Collection
+    ):
+        return cell
+    return dict(cell) if isinstance(cell, Mapping) else cell.to_pylist() if isinstance(cell, pa.Array) else list(cell)
+
+
+def _extremes(items: np.ndarray) -> Iterable[Any]:
+    """Enough of them to tell their type and size."""
+    if items.dtype.kind == "f":
+        return items.ravel()[:1]
+    return (items.min(), items.max()) if items.dtype.kind in "iu" and items.size else items
 
 
 def _labels(labels: Sequence[Any], wanted: Sequence[str]) -> dict[str, Any]:
@@ -179,6 +203,6 @@ def _from_pandas(name: str, column: pd.Series) -> pa.Array:
 
 
 def _as_text(value: object) -> object:
-    if isinstance(value, list | tuple | set | np.ndarray):
+    if isinstance(value, list | np.ndarray):
         return [_as_text(item) for item in value]
     return value if isinstance(value, bytes | bytearray | memoryview | str | None) else str(value)

@@ -55,11 +55,12 @@ def svg(chart: Chart, findings: Any) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def learning(figure: Figure, towers: Mapping[str, Any]) -> None:
+def learning(figure: Figure, towers: Mapping[str, Any], metrics: Mapping[str, str]) -> None:
+    (first, name), (second, other) = metrics.items()
     titles = {
-        "loss": "Training logloss",
-        "logloss": "Validation logloss",
-        "auc": "Validation AUC (a dot for the epoch kept)",
+        "loss": "Training loss",
+        second: f"Validation {other}",
+        first: f"Validation {name} (a dot for the epoch kept)",
     }
     for axes, (key, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
         lines = []
@@ -70,7 +71,8 @@ def learning(figure: Figure, towers: Mapping[str, Any]) -> None:
     _legend(figure.axes[0], lines, list(towers))
 
 
-def ranking(figure: Figure, curves: Mapping[str, Any]) -> None:
+def ranking(figure: Figure, curves: Mapping[str, Any], prefix: str) -> None:
+    curves = {name.rpartition("/")[2]: own for name, own in curves.items() if name.rpartition("/")[0] == prefix[:-1]}
     roc, calibration = figure.subplots(1, 2)
     lines = []
     for name, curve in curves.items():
@@ -101,13 +103,12 @@ def orders(figure: Figure, epochs: Sequence[Mapping[str, Any]]) -> None:
     figure.axes[1].legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def importance(figure: Figure, columns: Sequence[Mapping[str, Any]]) -> None:
-    columns = columns[:SHOWN_BARS]
+def importance(figure: Figure, columns: Sequence[Mapping[str, Any]], titles: Mapping[str, str]) -> None:
+    columns = sorted(columns, key=lambda one: -one[next(iter(titles))])[:SHOWN_BARS]
     figure.set_figheight(0.9 + 0.23 * len(columns))
-    titles = {"logloss": "Rise in logloss", "auc": "Loss in AUC"}
     for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         _bars(axes, [_label(one["column"]) for one in columns], [one[key] for one in columns], COLOURS[2])
-        axes.set_title(title)
+        axes.set_title(f"{title} is worse by")
 
 
 def strengths(figure: Figure, afn: Mapping[str, Any]) -> None:
@@ -125,7 +126,7 @@ def strengths(figure: Figure, afn: Mapping[str, Any]) -> None:
     exponents.set(title="The paper's measure", xlabel="Sum of |exponent| over the neurons")
 
 
-def comparison(figure: Figure, rows: Sequence[Mapping[str, Any]]) -> None:
+def comparison(figure: Figure, rows: Sequence[Mapping[str, Any]], titles: Mapping[str, str]) -> None:
     """A line along the one setting that varies, if that is all that does; else a dot for each model."""
     is_sweep = len({(row["model"], *row["varied"]) for row in rows}) == 1 and len(rows[0]["varied"]) == 1
     places = list(range(len(rows)))
@@ -134,10 +135,10 @@ def comparison(figure: Figure, rows: Sequence[Mapping[str, Any]]) -> None:
         with suppress(TypeError):
             rows = sorted(rows, key=lambda row: list(row["varied"].values()))
     else:
-        rows = sorted(rows, key=lambda row: row["valid"]["auc"]["mean"])
+        rows = sorted(rows, key=lambda row: row["valid"][next(iter(titles))]["mean"])
         figure.set_figheight(1.1 + 0.25 * len(rows))
     pair = figure.subplots(1, 2, sharey=not is_sweep)
-    for axes, (key, title) in zip(pair, {"auc": "Test AUC", "logloss": "Test logloss"}.items(), strict=True):
+    for axes, (key, title) in zip(pair, titles.items(), strict=False):
         means, spreads = ([row["test"][key][part] or 0 for row in rows] for part in ("mean", "spread"))
         if is_sweep:
             [setting] = rows[0]["varied"]
@@ -147,7 +148,7 @@ def comparison(figure: Figure, rows: Sequence[Mapping[str, Any]]) -> None:
         else:
             axes.errorbar(means, places, xerr=spreads, fmt="o")
             axes.set_yticks(places, [_label(row["name"], 2 * LABEL_LENGTH) for row in rows])
-        axes.set_title(title)
+        axes.set_title(f"Test {title}")
 
 
 def _by_epoch(axes: Axes, title: str) -> None:

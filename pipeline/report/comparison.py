@@ -8,8 +8,7 @@ from typing import Any
 
 from pipeline.dataset.splits import HELD_OUT
 from pipeline.formats.document import Document
-
-HEADER = ("model", "seeds", "valid AUC", "test AUC", "test logloss", "parameters", "of them in tables", "rows/s")
+from pipeline.objectives.task import Task
 
 
 class Trial(Document):
@@ -26,7 +25,7 @@ class Trial(Document):
     rows_per_second: float
 
 
-def summarise(trials: Sequence[Trial]) -> list[dict[str, Any]]:
+def summarise(trials: Sequence[Trial], task: Task) -> list[dict[str, Any]]:
     """A model that was tried under several settings is named with those that differ."""
     groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in trials:
@@ -48,14 +47,21 @@ def summarise(trials: Sequence[Trial]) -> list[dict[str, Any]]:
             "rows_per_second": mean(trial.rows_per_second for trial in seeds),
         }
         for split in HELD_OUT:
-            row[split] = {key: _spread([trial.metrics[split][key] for trial in seeds]) for key in ("auc", "logloss")}
+            row[split] = {key: _spread([trial.metrics[split][key] for trial in seeds]) for key in task.shown(2)}
         rows.append(row)
     return rows
 
 
-def cells(row: Mapping[str, Any]) -> list[str]:
-    """Under HEADER."""
-    figures = [row["valid"]["auc"], row["test"]["auc"], row["test"]["logloss"]]
+def header(task: Task) -> list[str]:
+    figures = [
+        *(f"valid {title}" for title in task.shown(1).values()),
+        *(f"test {title}" for title in task.shown(2).values()),
+    ]
+    return ["model", "seeds", *figures, "parameters", "of them in tables", "rows/s"]
+
+
+def cells(row: Mapping[str, Any], task: Task) -> list[str]:
+    figures = [*map(row["valid"].get, task.shown(1)), *map(row["test"].get, task.shown(2))]
     return [
         row["name"],
         str(len(row["seeds"])),

@@ -1,6 +1,7 @@
 """Gathering a finished run's findings, and writing them as report.json and report.html."""
 
 from dataclasses import asdict
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from pipeline.models.embedding import FeatureEmbedding
 from pipeline.models.ops.tuning import tuned
 from pipeline.models.schema import Schema
 from pipeline.models.tower import tower_class
+from pipeline.objectives.task import Task, TaskMetrics
 from pipeline.report import curves, slices, summary
 from pipeline.run.folder import Run
 from pipeline.run.stage import Stage
@@ -45,7 +47,7 @@ def write_report(run: Run, gate: dict[str, Any] | None = None) -> None:
     from pipeline.report.page import render
 
     findings = _findings(run, manifest) | {"gate": gate}
-    run.report.write_bytes(render(findings).encode())
+    run.report.write_bytes(render(findings, manifest.task).encode())
     write_json(run.findings, findings)
 
 
@@ -54,21 +56,23 @@ def _findings(run: Run, manifest: ModelManifest) -> dict[str, Any]:
     for name, settings in manifest.towers.items():
         progress = Progress.read(run.tower(name).folder)
         towers[name] = {"epochs": list(map(asdict, progress.finished)), "kept_epoch": progress.best.number}
-        if issubclass(tower_class(settings["_target_"]), AFN):
+        kind = tower_class(settings["_target_"])
+        if issubclass(kind, AFN) and (len(manifest.labels) == 1 or "labels" in signature(kind).parameters):
             with on_this_machine(run.model) as model:
-                towers[name]["afn"] = _analyse(run, model / "towers" / name, settings, prepared.feature_schema)
+                towers[name]["afn"] = _analyse(run, model, manifest, name, prepared.feature_schema)
     return {
         "name": run.folder.name,
         "is_synthetic": prepared.is_synthetic,
         "splits": prepared.splits,
         "split_by": prepared.split_by,
         "forward": prepared.forward,
-        "notes": list(summary.notes(manifest.metrics)),
+        "notes": list(summary.notes(manifest)),
         "days_left_out": {day: bad.reason for day, bad in prepared.days.bad.items()} if prepared.days else {},
         "metrics": manifest.metrics,
         "combiner": asdict(manifest.combiner),
         "towers": towers,
-        "test_curves": _test_curves(run, manifest.combiner),
+        "labels": list(map(asdict, manifest.labels)),
+        "test_curves": _test_curves(run, manifest.combiner, manifest.task),
         "importance": slices.importance(run, manifest.combiner),
         **slices.sliced_metrics(run, manifest.combiner),
         "fields": list(map(asdict, prepared.coverage)),
@@ -76,16 +80,26 @@ def _findings(run: Run, manifest: ModelManifest) -> dict[str, Any]:
     }
 
 
-def _test_curves(run: Run, combiner: Combiner) -> dict[str, Any]:
-    totals = {name: Metrics() for name in [*combiner.weights, ENSEMBLE]}
-    for logits, labels, weights, _ in run.tower_logits(run.tower_folders(combiner.weights), "test"):
+def _test_curves(run: Run, combiner: Combiner, task: Task) -> dict[str, Any]:
+    """Of each binary label."""
+    totals = {name: TaskMetrics(task) for name in [*combiner.weights, ENSEMBLE]}
+    for logits, truth in run.tower_logits(run.tower_folders(combiner.weights), "test"):
         for name, values in {**logits, ENSEMBLE: combiner.logits(logits)}.items():
-            totals[name].add(values, labels, weights)
-    return {name: {"roc": curves.roc(one), "calibration": curves.calibration(one)} for name, one in totals.items()}
+            totals[name].add(values, truth)
+    parts = (
+        (prefix + name, one)
+        for name, own in totals.items()
+        for prefix, one in zip(task.prefixes, own.parts, strict=True)
+    )
+    return {
+        name: {"roc": curves.roc(one), "calibration": curves.calibration(one)}
+        for name, one in parts
+        if isinstance(one, Metrics)
+    }
 
 
-def _analyse(run: Run, folder: UPath, settings: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    tower = tuned(read_tower(folder, settings, schema))
+def _analyse(run: Run, model: UPath, manifest: ModelManifest, name: str, schema: Schema) -> dict[str, Any]:
+    tower, folder = tuned(read_tower(model, manifest, name, schema)), model / "towers" / name
     assert isinstance(tower, AFN)
     affordable = PASS_PRODUCTS // sum(weights.numel() for weights in tower.parameters())
     rows = _sample(run, min(max(affordable, SAMPLE_ROWS // 4), SAMPLE_ROWS))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from pipeline.dataset.shards import ShardSlice, read_slice
 from pipeline.dataset.shuffled import SHUFFLED
 from pipeline.dataset.splits import HELD_OUT
 from pipeline.evaluation.combiner import Combiner
-from pipeline.evaluation.metrics import Metrics, losses
 from pipeline.features.fields import UNSEEN_ROW
 from pipeline.models.schema import Schema
+from pipeline.objectives.task import TaskMetrics
 from pipeline.readers.times import DAY, describe_time
 from pipeline.run.folder import Run
 
@@ -27,33 +28,29 @@ def importance(run: Run, combiner: Combiner) -> dict[str, Any] | None:
     """On the rows that every tower has scored."""
     if not (prepared := run.prepared.finished()).shuffled:
         return None
-    towers = {name: read_shuffled_logits(folder) for name, folder in run.tower_folders(combiner.weights).items()}
-    count = min(logits.shape[1] for logits in towers.values())
-    rows = read_slice(run.prepared.folder, ShardSlice(SHUFFLED, prepared.shuffled.name, 0, count))
-    plain, *shuffled = combiner.logits({name: logits[:, :count] for name, logits in towers.items()})
-    if (before := _result(_metrics(plain, rows))).get("auc") is None:
-        return None
-    columns, shares = [], rows.weights / rows.weights.sum()
-    for name, logits in zip(prepared.feature_schema.raw_columns, shuffled, strict=True):
-        rises = losses(logits, rows.label) - losses(plain, rows.label)
-        columns.append(
-            {
-                "column": name,
-                "auc": before["auc"] - _metrics(logits, rows).result()["auc"],
-                "logloss": float(shares @ rises),
-                "logloss_error": float(np.linalg.norm(shares * (rises - shares @ rises))),
-            }
-        )
-    return {"rows": count, "columns": sorted(columns, key=lambda one: -one["logloss"])}
+    names, task, folders = prepared.feature_schema.raw_columns, prepared.task, run.tower_folders(combiner.weights)
+    towers = {name: read_shuffled_logits(folder, len(names)) for name, folder in folders.items()}
+    count = min(len(logits[0]) for logits in towers.values())
+    truth = read_slice(run.prepared.folder, ShardSlice(SHUFFLED, prepared.shuffled.name, 0, count)).truth
+    plain, *shuffled = (
+        combiner.logits({name: own[index][:count] for name, own in towers.items()}) for index in range(1 + len(names))
+    )
+    places = [place for place, metrics in enumerate(TaskMetrics(task).add(plain, truth).parts) if metrics.is_defined]
+    columns = []
+    for name, logits in zip(names, shuffled, strict=True) if places else ():
+        found: dict[str, Any] = {"column": name}
+        for place in places:
+            for gap in task.gaps([(logits, plain, truth)].copy, place)[:2]:
+                key = task.prefixes[place] + gap.metric
+                found |= {key: gap.worse_by, f"{key}_error": gap.error}
+        columns.append(found)
+    return {"rows": count, "columns": sorted(columns, key=lambda one: -list(one.values())[1])} if columns else None
 
 
 def sliced_metrics(run: Run, combiner: Combiner) -> dict[str, list[dict[str, Any]]]:
     """By day; and, of the test rows, for seen and unseen ids."""
-    prepared, by_day, by_ids = (
-        run.prepared.finished(),
-        defaultdict[Any, Metrics](Metrics),
-        defaultdict[Any, Metrics](Metrics),
-    )
+    prepared = run.prepared.finished()
+    by_day, by_ids = (defaultdict[Any, TaskMetrics](partial(TaskMetrics, prepared.task)) for _ in range(2))
     rates = {field: one.unseen_rate or 0 for field, one in enumerate(prepared.coverage) if one.kind == "categorical"}
     for split in HELD_OUT:
         scored = run.tower_logits(run.tower_folders(combiner.weights), split)
@@ -64,13 +61,13 @@ def sliced_metrics(run: Run, combiner: Combiner) -> dict[str, list[dict[str, Any
             if split == "test":
                 parts += [(by_ids[key], chosen) for key, chosen in _by_ids(rows, prepared.feature_schema, rates)]
             for metrics, chosen in parts:
-                metrics.add(logits[chosen], rows.label[chosen], rows.weights[chosen])
+                metrics.add(logits[chosen], rows.truth[chosen])
     days = sorted(by_day, key=lambda key: key[0])
     return {
         "by_day": [
-            {"day": describe_time(DAY * int(day)), "split": split, **_result(by_day[day, split])} for day, split in days
+            {"day": describe_time(DAY * int(day)), "split": split, **by_day[day, split].result()} for day, split in days
         ],
-        "by_ids": [{"column": name, "ids": ids, **_result(own)} for (name, ids), own in by_ids.items() if own.rows],
+        "by_ids": [{"column": name, "ids": ids, **own.result()} for (name, ids), own in by_ids.items() if own.rows],
     }
 
 
@@ -88,12 +85,3 @@ def _by_ids(rows: Rows, schema: Schema, rates: dict[int, float]) -> Iterator[tup
     ]:
         yield (name, "seen"), ~flags
         yield (name, "unseen"), flags
-
-
-def _metrics(logits: NDArray, rows: Rows) -> Metrics:
-    (metrics := Metrics()).add(logits, rows.label, rows.weights)
-    return metrics
-
-
-def _result(metrics: Metrics) -> dict[str, Any]:
-    return metrics.result() if metrics.has_both_classes else {"rows": metrics.rows}

@@ -5,23 +5,28 @@ from typing import Any
 
 from pipeline.daily.gate import Comparison
 from pipeline.dataset.manifest import Prepared
+from pipeline.dataset.split_counts import SplitSummary
 from pipeline.dataset.splits import HELD_OUT
 from pipeline.evaluation.combiner import Combiner
-from pipeline.evaluation.metrics import Results, beats_a_constant
+from pipeline.evaluation.metrics import Results
 from pipeline.features.past_rates import PastRate
+from pipeline.objectives.base import Objective
+from pipeline.objectives.task import Task
 from pipeline.run.folder import Run
 from pipeline.run.terminal import Terminal, shown
+from pipeline.serving.manifest import ModelManifest
 from pipeline.settings.fit import ENSEMBLE
 
 
 def show_data(terminal: Terminal, prepared: Prepared) -> None:
     terminal.table(("column", "kind", "in the training rows"), prepared.columns)
-    if rated := [field.column for field in prepared.coverage if field.kind == PastRate.kind]:
-        terminal.say(f"Past click rates of {', '.join(map(repr, rated))}.")
+    if rated := dict.fromkeys(field.column for field in prepared.coverage if field.kind == PastRate.kind):
+        noun = "click rates" if prepared.task.outputs == ["probability"] else "means"
+        terminal.say(f"Past {noun} of {', '.join(map(repr, rated))}.")
     if prepared.split_by:
         terminal.say(f"Split by {prepared.split_by}.")
     for split, counts in prepared.splits.items():
-        line = f"{split:<5} {counts['rows']:>13,} rows  {counts['clicks'] / counts['rows']:.2%} clicks"
+        line = f"{split:<5} {counts['rows']:>13,} rows  {describe_labels(counts, prepared.task)}"
         if "period" in counts:
             line += f"  from {' to '.join(counts['period'])}"
         if counts.get("dropped"):
@@ -32,54 +37,83 @@ def show_data(terminal: Terminal, prepared: Prepared) -> None:
     for day, bad in prepared.days.bad.items() if prepared.days else ():
         terminal.say(f"WARNING: {day} is left out: {bad.reason.rstrip('.')}.")
     if prepared.forward:
-        terminal.say(
-            "On the whole new day, before training on it, the live model scores "
-            f"AUC {_with_error(prepared.forward, 'auc')}, "
-            f"logloss {prepared.forward['logloss']:.4f} and calibration {prepared.forward['calibration']:.3f}."
-        )
+        terminal.say(describe_forward(prepared.forward, prepared.task))
     terminal.say()
 
 
-def _with_error(result: Mapping[str, Any], key: str) -> str:
-    return f"{result[key]:.4f}" + (f" +- {result[f'{key}_error']:.4f}" if f"{key}_error" in result else "")
+def describe_labels(counts: SplitSummary, task: Task) -> str:
+    means, parts = counts.get("means", [counts["clicks"] / counts["rows"]]), []
+    for label, mean in zip(task.labels, means, strict=True):
+        noun = label.column if len(task) > 1 else "clicks"
+        parts.append(f"{mean:.2%} {noun}" if label.objective == "binary" else f"mean {label.column} {mean:,.6g}")
+    return (f"{counts['trials']:,} impressions  " if "trials" in counts else "") + "  ".join(parts)
 
 
-def show_combiner(terminal: Terminal, combiner: Combiner) -> None:
-    terms = " ".join(f"{weight:+.3f} * {name}" for name, weight in combiner.weights.items())
-    terminal.say(f"ensemble logit = {terms.removeprefix('+')} {combiner.bias:+.3f}")
+def describe_forward(result: Mapping[str, Any], task: Task) -> str:
+    titles = task.shown(None if len(task) == 1 else 1).items()
+    figures = ", ".join(f"{title} {with_error(result, key)}" for key, title in titles if result.get(key) is not None)
+    return f"On the whole new day, before training on it, the live model scores {figures}."
 
 
-def show_metrics(terminal: Terminal, metrics: Results) -> None:
-    columns = {
-        "valid AUC": ("valid", "auc"),
-        "test AUC": ("test", "auc"),
-        "test logloss": ("test", "logloss"),
-        "test NE": ("test", "normalized_entropy"),
-        "test calibration": ("test", "calibration"),
+def figure(value: float | None) -> str:
+    """An amount may be of any size."""
+    if value is None:
+        return ""
+    return (
+        f"{value:,.1f}" if abs(value) >= 1000 else f"{value:.4f}" if abs(value) >= 5e-5 or not value else f"{value:.1e}"
+    )
+
+
+def with_error(result: Mapping[str, Any], key: str) -> str:
+    error = result.get(f"{key}_error")
+    return figure(result.get(key)) + ("" if error is None else f" +- {figure(error)}")
+
+
+def show_combiner(terminal: Terminal, combiner: Combiner, task: Task) -> None:
+    for place, (prefix, objective) in enumerate(task):
+        weights, bias = combiner.of_label(place)
+        terms = " ".join(f"{weight:+.3f} * {name}" for name, weight in weights.items())
+        noun = "logit" if objective.output == "probability" else objective.output
+        terminal.say(f"ensemble {prefix}{noun} = {terms.removeprefix('+')} {bias:+.3f}")
+
+
+def result_columns(metrics: Results, prefix: str, objective: Objective) -> dict[str, tuple[str, str]]:
+    """The split and key under each title."""
+    [(first, title), *_] = (titles := objective.shown | {"group_auc": "group AUC"}).items()
+    known = {key: title for key, title in titles.items() if metrics[ENSEMBLE]["test"].get(prefix + key) is not None}
+    return {f"valid {title}": ("valid", prefix + first)} | {
+        f"test {one}": ("test", prefix + key) for key, one in known.items()
     }
-    if metrics[ENSEMBLE]["test"].get("group_auc") is not None:
-        columns["test group AUC"] = "test", "group_auc"
-    rows = [
-        [name, *(_with_error(result[split], key) for split, key in columns.values())]
-        for name, result in metrics.items()
-    ]
-    terminal.table(("", *columns), rows)
-    for note in notes(metrics):
+
+
+def show_metrics(terminal: Terminal, manifest: ModelManifest) -> None:
+    for prefix, objective in manifest.task:
+        columns = result_columns(manifest.metrics, prefix, objective)
+        rows = [
+            [name, *(with_error(result[split], key) for split, key in columns.values())]
+            for name, result in manifest.metrics.items()
+        ]
+        terminal.table((prefix[:-1], *columns), rows)
+    for note in notes(manifest):
         terminal.say(note)
 
 
-def notes(metrics: Results) -> Iterator[str]:
+def notes(manifest: ModelManifest) -> Iterator[str]:
     """What the figures do not say by themselves."""
-    valid, test = (metrics[ENSEMBLE][split].get("of_exported_model", True) for split in HELD_OUT)
+    blend, task = manifest.metrics[ENSEMBLE], manifest.task
+    valid, test = (blend[split].get("of_exported_model", True) for split in HELD_OUT)
     if not valid:
         which = "The test figures are the exported model's. The others" if test else "These figures"
         yield f"{which} are from before the towers learned the rows that were held out of the training files."
-    if not beats_a_constant(metrics[ENSEMBLE]["test"]):
-        yield "WARNING: the model is no better than a constant: its test AUC is not two standard errors above 0.5."
+    for (prefix, one), has_skill in zip(task, task.beats_a_constant(blend["test"]), strict=True):
+        if not has_skill:
+            title = task.shown().get(prefix + one.skill, prefix + one.skill)
+            reason = f"its test {title} is not two standard errors above {one.chance}"
+            yield f"WARNING: the model is no better than a constant: {reason}."
 
 
-def show_results(terminal: Terminal, run: Run, metrics: Results) -> None:
-    show_metrics(terminal, metrics)
+def show_results(terminal: Terminal, run: Run, manifest: ModelManifest) -> None:
+    show_metrics(terminal, manifest)
     terminal.say(f"model    {shown(run.model)}")
     terminal.say(f"metrics  {shown(run.metrics)}")
     if run.report.exists():

@@ -1,7 +1,7 @@
 """The folder that `predict` writes."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -15,7 +15,6 @@ from pipeline.formats.document import StageManifest
 from pipeline.formats.parquet import write_parquet
 from pipeline.run.lock import LEASES, LOCK, locked
 from pipeline.run.stage import MANIFEST, STARTED, Stage
-from pipeline.serving.manifest import PROBABILITY
 from pipeline.storage import make_folder, move_into, names_in, open_ranges, remove
 
 SCORES, STAGING, LOGS = "scores-", "_partial", "_logs"
@@ -67,9 +66,9 @@ class Scores(Stage[ScoresManifest]):
 
 
 def write_scores(
-    folder: UPath, file: int, start: int, block: int, passthrough: pa.Table, probabilities: NDArray
+    folder: UPath, file: int, start: int, block: int, passthrough: pa.Table, outputs: Mapping[str, NDArray]
 ) -> None:
-    scores = pa.table([*passthrough.columns, probabilities], [*passthrough.column_names, PROBABILITY])
+    scores = pa.table([*passthrough.columns, *outputs.values()], [*passthrough.column_names, *outputs])
     # In name order, the files follow the input's rows.
     write_parquet(folder / f"{SCORES}{file:08x}-{start:012x}-{block:06x}.parquet", scores)
 

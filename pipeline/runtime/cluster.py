@@ -15,7 +15,7 @@ from pipeline.run.logs import output_to
 from pipeline.run.signals import keeping_the_handler
 from pipeline.run.terminal import Terminal
 from pipeline.runtime.embedded import embedded_ray
-from pipeline.runtime.kept import is_kept, kept_ray, stop_kept_ray
+from pipeline.runtime.kept import is_kept, kept_ray, was_kept
 from pipeline.settings.fit import ClusterSettings
 
 # Unless the user has set it. It lists each trainer on the dashboard's Train page.
@@ -74,6 +74,9 @@ class Cluster:
     def connect(self, for_tasks: bool = True) -> None:
         if self._is_connected:
             return
+        if self.is_joined and not self._was_running and was_kept():
+            # Ray reads its settings once.
+            raise UserError("This process has run a private Ray, and so cannot join a cluster. Start another.")
         self._is_connected = True
         if self._keeps_ray or not self._was_running:
             self._resources.enter_context(output_to(self._logs / "ray.log"))
@@ -85,7 +88,6 @@ class Cluster:
             elif self.is_embedded:
                 self._stop = self._resources.enter_context(embedded_ray(for_tasks))
             else:
-                stop_kept_ray()
                 self._resources.enter_context(_joined_ray(self._address))
         if self.is_joined:
             from pipeline.runtime.nodes import require_shared

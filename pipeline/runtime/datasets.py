@@ -81,7 +81,7 @@ def _read_window(dataset: DataIterator, slices: Sequence[ShardSlice], rows: floa
     tables: list[Any] = list(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))  # type: ignore[arg-type]
     for table in (table for table in tables if _DAMAGE in table.column_names):
         raise Damaged(*table[_DAMAGE].drop_null().to_pylist()[:3])
-    if sum(map(len, tables)) != sum(map(len, slices)):
+    if sum(map(len, tables)) != sum(map(len, slices)) and slices[0].place is None:
         raise RuntimeError("The prepared shards hold fewer rows than their manifest lists.")
     return tables
 

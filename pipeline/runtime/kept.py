@@ -28,6 +28,10 @@ def is_kept() -> bool:
     return bool(_kept and ray and ray.is_initialized() and ray.get_runtime_context().get_node_id() == _kept[0].node)
 
 
+def was_kept() -> bool:
+    return bool(_kept)
+
+
 @contextmanager
 def kept_ray() -> Iterator[None]:
     if not is_kept():

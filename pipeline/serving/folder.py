@@ -2,11 +2,10 @@
 
 import fcntl
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any
 
 import torch
 from safetensors.torch import load, save
@@ -27,7 +26,7 @@ PARTS = "encoders", "towers"
 
 
 def write_tower(folder: UPath, tower: Tower, tables: Iterable[tuple[Table, Matrix]]) -> None:
-    """`folder` is the tower's own, here and below."""
+    """`folder` is the tower's own."""
     make_folder(folder)
     weights = {key: value.contiguous() for key, value in tower.state_dict().items()}
     (folder / "weights.safetensors").write_bytes(save(weights))
@@ -35,10 +34,11 @@ def write_tower(folder: UPath, tower: Tower, tables: Iterable[tuple[Table, Matri
         write_matrix(folder / f"table-{table.number}.safetensors", "weight", matrix)
 
 
-def read_tower(folder: UPath, settings: Mapping[str, Any], schema: Schema) -> Tower:
+def read_tower(model: UPath, manifest: ModelManifest, name: str, schema: Schema) -> Tower:
+    folder, settings = model / "towers" / name, manifest.towers[name]
     try:
         with torch.random.fork_rng(devices=[]):
-            tower = build_tower(settings, schema)
+            tower = build_tower(settings, schema, len(manifest.labels))
     except (ImportError, AttributeError) as error:
         raise UserError(
             f"The tower in {folder} needs {settings['_target_']}, which does not import: {error}"

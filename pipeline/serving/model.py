@@ -12,7 +12,6 @@ from safetensors import SafetensorError
 from upath import UPath
 
 from pipeline.errors import CellError, Damaged, UserError, remedied_by
-from pipeline.evaluation.metrics import sigmoid
 from pipeline.features.encoder import Encoded, Encoder
 from pipeline.models.embedding import LocalTables
 from pipeline.models.ops.folding import folded
@@ -41,13 +40,14 @@ class Model:
             with remedied_by(REMEDY), on_this_machine(folder) as local:
                 manifest, self.encoder = ModelManifest.of(local), Encoder.load(local / "encoders")
                 schema, dtype = self.encoder.schema, torch.bfloat16 if self._uses_bf16 else torch.float32
-                for name, settings in manifest.towers.items():
-                    tower = folded(read_tower(local / "towers" / name, settings, schema), dtype)
+                for name in manifest.towers:
+                    tower = folded(read_tower(local, manifest, name, schema), dtype)
                     tables = read_tables(local / "towers" / name, schema.tables)
                     self._towers[name] = tower, LocalTables(schema, tower, tables)
         except (FileNotFoundError, SafetensorError) as error:
             raise Damaged(folder, f"is incomplete or damaged ({error})", REMEDY) from error
-        self.combiner, self._logit_offset = manifest.combiner, manifest.logit_offset
+        self.combiner, self.task, self.made_from = manifest.combiner, manifest.task, manifest.made_from
+        self._offsets = {name: manifest.offset(name) for name in manifest.towers}
         self._batch_rows = min(SCORING_ROWS, SCORING_PAIRS // len(schema.features) ** 2 + 16)
 
     @property
@@ -55,9 +55,13 @@ class Model:
         """The columns that `predict` needs. It ignores any others."""
         return list(self.encoder.columns)
 
-    def predict(self, table: RawRows, context: Context = None) -> NDArray[np.float64]:
-        """Click probabilities for raw rows, in their order. `context` has the cells that all of them share."""
-        return sigmoid(self.logits(table, context))
+    def predict(self, table: RawRows, context: Context = None) -> Any:
+        """An array in the rows' order or, with several labels, a dict of them. All rows share the `context`."""
+        outputs = self.outputs(table, context)
+        return outputs if len(outputs) > 1 else outputs.popitem()[1]
+
+    def outputs(self, table: RawRows, context: Context = None) -> dict[str, NDArray[np.float64]]:
+        return self.task.predictions(self.logits(table, context))
 
     def logits(self, table: RawRows, context: Context = None) -> NDArray[np.float64]:
         return self.combiner.logits(self.tower_logits(table, context))
@@ -78,7 +82,8 @@ class Model:
         features = select(
             table, [name for name in self.encoder.columns if not (shared and name in shared.column_names)]
         )
-        logits = {name: np.empty(features.num_rows, np.float32) for name in self._towers}
+        shape = (len(features), len(self.task)) if len(self.task) > 1 else len(features)
+        logits = {name: np.empty(shape, np.float32) for name in self._towers}
         # Encoding is fastest on many rows at once, and the towers on as many as stay in cache.
         step = min(ENCODING_ROWS, ENCODING_VALUES // (self.encoder.schema.value_count + 1))
         for start in range(0, features.num_rows, step):
@@ -93,7 +98,7 @@ class Model:
                 logits[name][start : start + step] = self._logits(*tower, encoded)
         for name in (name for name, values in logits.items() if not np.isfinite(values).all()):
             raise Damaged(self.folder / "towers" / name, "gives scores that are no numbers, and may be damaged", REMEDY)
-        return logits
+        return {name: self.task.scores(outputs, self._offsets[name]) for name, outputs in logits.items()}
 
     @torch.inference_mode()
     def _logits(self, tower: Tower, tables: LocalTables, encoded: Encoded) -> NDArray:
@@ -109,7 +114,7 @@ class Model:
             )
             with torch.autocast("cpu", torch.bfloat16, enabled=self._uses_bf16):
                 logits.append(tower(*inputs))
-        return torch.cat(logits).numpy() + self._logit_offset
+        return torch.cat(logits).numpy()
 
 
 @lru_cache(maxsize=1)

@@ -28,6 +28,8 @@ class GateSettings(Section):
     enabled: bool
     auc: float
     logloss: float
+    rmse: float = 0.002
+    ndcg: float = 0.001
     calibration: float
     standard_errors: NonNegativeFloat
 

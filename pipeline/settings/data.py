@@ -13,13 +13,15 @@ from pydantic import (
     model_validator,
 )
 
+from pipeline.models.labels import Label, ObjectiveName
 from pipeline.settings.section import Delimiter, Effect, Location, Section, Seed, Share, TableRows, Text
 
 # The lists of columns that overrule the inference. A later one says more about a column than `hashed` does.
 FEATURE_ROLES = ("hashed", "categorical", "numeric", "buckets", "lists", "sequences", "timestamps", "vectors")
 EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SERIAL_DAYS = "excel"
-MAX_LIST_LENGTH = 10_000
+MAX_LIST_LENGTH = MAX_GROUP_ROWS = 10_000
+MAX_LABELS = 32
 
 
 @cache
@@ -61,7 +63,10 @@ class DataSettings(Section):
     delimiter: Annotated[Delimiter | None, Effect.KEEPS_FEATURES]
     backslash_escapes: bool = False
     columns: Annotated[list[Text], Effect.FINDS_FILES]
-    label: Text | None
+    label: Text | Annotated[list[Text], Field(min_length=1, max_length=MAX_LABELS)] | None
+    # The job's `objective`, which FitSettings copies here.
+    objective: ObjectiveName | list[ObjectiveName] = "binary"
+    trials: Annotated[Text | None, Effect.KEEPS_FEATURES] = None
     weight: Annotated[Text | None, Effect.KEEPS_FEATURES] = None
     group: Annotated[Text | None, Effect.KEEPS_FEATURES] = None
     date: Annotated[Text | None, Effect.KEEPS_FEATURES] = None
@@ -100,9 +105,28 @@ class DataSettings(Section):
         return self.train is None and not self.layouts
 
     @property
-    def label_column(self) -> str:
-        assert self.label is not None
-        return self.label
+    def label_columns(self) -> list[str]:
+        return [self.label] if isinstance(self.label, str) else self.label or []
+
+    @property
+    def objectives(self) -> list[ObjectiveName]:
+        """One stands for all."""
+        given = [self.objective] if isinstance(self.objective, str) else self.objective
+        return given * max(len(self.label_columns), 1) if len(given) == 1 else given
+
+    @property
+    def labels(self) -> list[Label]:
+        """As they are before any row is read."""
+        return list(map(Label, self.label_columns, self.objectives, strict=False))
+
+    @property
+    def ranks(self) -> bool:
+        return "ranking" in self.objectives
+
+    @property
+    def has_one_click(self) -> bool:
+        """Whether each row is one impression, with one binary label."""
+        return self.objectives == ["binary"] and not self.trials
 
     @property
     def declared(self) -> dict[str, str]:
@@ -112,7 +136,13 @@ class DataSettings(Section):
     @property
     def targets(self) -> dict[str, str]:
         """The columns that say what a row is, by their settings."""
-        return {role: name for role in ("label", "weight", "group", "date") if (name := getattr(self, role))}
+        labels = {f"label[{place}]" if place else "label": name for place, name in enumerate(self.label_columns)}
+        return labels | {role: name for role in ("weight", "trials", "group", "date") if (name := getattr(self, role))}
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The columns that are never features."""
+        return [*self.label_columns, *filter(None, [self.weight, self.trials])]
 
     @property
     def named_columns(self) -> list[str]:
@@ -127,6 +157,7 @@ class DataSettings(Section):
             raise ValueError("data.root must be set")
         if not self.is_synthetic and self.label is None:
             raise ValueError("data.label must name the label column")
+        self._check_objectives()
         if self.split == "group" and self.group is None:
             raise ValueError("data.split=group needs data.group to name the column of the groups")
         if len(set(self.columns)) < len(self.columns):
@@ -151,12 +182,25 @@ class DataSettings(Section):
                 raise ValueError(f"{shared[0]!r} is in both data.{first} and data.{second}")
         return self
 
+    def _check_objectives(self) -> None:
+        if len(self.objectives) != max(len(self.label_columns), 1):
+            raise ValueError(
+                f"objective has {len(self.objectives)} entries, and data.label has {len(self.label_columns)}"
+            )
+        if self.ranks and self.group is None:
+            raise ValueError("objective=ranking needs data.group to name the column of the lists to rank")
+        if self.ranks and self.split == "random":
+            raise ValueError("objective=ranking keeps groups whole, which data.split=random would not")
+        if self.trials and set(self.objectives) != {"binary"}:
+            raise ValueError("data.trials is for objective=binary. For other objectives, give it as data.weight")
+        if self.negative_rate < 1 and not self.has_one_click:
+            raise ValueError("data.negative_rate needs one binary label, and no data.trials")
+
 
 def _can_share(first: str, second: str) -> bool:
     """Whether two settings, in the order that `_check` lists them, may name one column."""
     if second in ("group", "date"):
-        return first not in ("label", "vectors")
-    return (first == "hashed" and second in ("categorical", "lists", "sequences")) or (first, second) == (
-        "ignore",
-        "weight",
+        return not first.startswith(("label", "vectors"))
+    return (first == "hashed" and second in ("categorical", "lists", "sequences")) or (
+        first == "ignore" and second in ("weight", "trials")
     )

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from typing import Annotated, Any, Literal, Self, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_args, get_type_hints
 
 from pydantic import (
     Field,
@@ -15,11 +15,13 @@ from pydantic import (
 )
 
 from pipeline.errors import UserError
+from pipeline.models.labels import ObjectiveName
 from pipeline.settings.data import DataSettings
 from pipeline.settings.section import Delimiter, Location, Section, Seed, Text, validate
 
 # The combined model's key in metrics.json.
 ENSEMBLE = "ensemble"
+OBJECTIVE_NAMES = get_args(ObjectiveName.__value__)
 Precision = Literal["auto", "bf16", "fp32"]
 
 
@@ -31,6 +33,7 @@ class TrainSettings(Section):
     table_learning_rate: PositiveFloat
     table_l2: NonNegativeFloat | None
     unseen_rate: Annotated[float, Field(ge=0, le=0.1)] = 0.02
+    label_weights: list[PositiveFloat] = []
     average_weights: bool
     precision: Precision
 
@@ -68,11 +71,22 @@ class FitSettings(Section):
     run: RunSettings
     mlflow: MlflowSettings
     seed: Seed
+    objective: ObjectiveName | list[ObjectiveName]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _give_the_data_its_objective(cls, values: Any) -> Any:
+        given = values["objective"] if isinstance(values["objective"], list) else [values["objective"]]
+        for name in (name for name in given or [given] if name not in OBJECTIVE_NAMES):
+            raise ValueError(f"objective={name} is none of {', '.join(OBJECTIVE_NAMES)}")
+        return values | {"data": values["data"] | {"objective": given[0] if len(given) == 1 else given}}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.train.batch_size is not None and self.train.batch_size < 2 * self.cluster.workers:
             raise ValueError("train.batch_size is global, and must give each of cluster.workers two rows")
+        if len(self.train.label_weights) not in (0, len(self.data.objectives)):
+            raise ValueError("train.label_weights needs one number for each label, or none")
         if self.cluster.triton and not self.cluster.gpus:
             raise ValueError("cluster.triton=true needs cluster.gpus=true")
         for name, tower in self.towers.items():

@@ -15,6 +15,8 @@ from pipeline.daily.registry import Registry
 from pipeline.dataset import synthetic
 from pipeline.errors import Rejected, Unavailable, UserError
 from pipeline.formats.document import Document
+from pipeline.objectives.task import Task
+from pipeline.report.summary import figure, with_error
 from pipeline.run.folder import Run
 from pipeline.run.lock import locked
 from pipeline.run.terminal import Terminal, shown
@@ -25,7 +27,6 @@ from pipeline.stages.retrain import retrain
 from pipeline.storage import fingerprint, locate, remove
 
 TABLE, REGISTRY = "backtest.json", ".backtest-registry"
-HEADER = ("day", "rows", "scored by", "its reported AUC", "AUC", "logloss", "NE", "calibration")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Day:
     # Those that this version learned, and the AUC that its retrain gave to expect.
     training_rows: int = 0
     reported_auc: float | None = None
+    # Those of any objective, for the blend.
+    reported: dict[str, Any] = field(default_factory=dict)
     # By tower; or why there are none.
     metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
     unscored: str | None = None
@@ -72,7 +75,7 @@ def backtest(settings: BacktestSettings) -> None:
                 table.days.append(_replay(daily, before, day, cluster))
                 table.write(run.folder / TABLE)
         remove(run.folder / REGISTRY)
-    _show(terminal, table.days, run.folder)
+    _show(terminal, table.days, Task(daily.data.labels), run.folder)
 
 
 def _begin(run: Run, planned: str) -> Backtest:
@@ -117,26 +120,41 @@ def _replay(settings: RetrainSettings, before: int, day: int, cluster: Cluster) 
         return Day(day_name(day), None, problem, unscored="No version is live.")
     record = registry.record(live)
     rows = sum(split["rows"] + split.get("unscored", 0) for split in record.splits.values())
-    result = Day(day_name(day), live, problem, rows, record.expected["auc"])
+    result = Day(day_name(day), live, problem, rows, record.expected.get("auc"), record.expected)
     try:
         metrics = measure_day(registry.version(live) / "model", day, settings.data, cluster.map)
     except Unavailable:
         raise
     except UserError as error:
         return replace(result, unscored=str(error))
-    return replace(result, metrics=metrics, unscored=None if metrics else "It lacks clicks or non-clicks.")
+    return replace(
+        result,
+        metrics=metrics,
+        unscored=None
+        if metrics
+        else "It lacks clicks or non-clicks."
+        if settings.data.has_one_click
+        else "A label does not vary in it.",
+    )
 
 
-def _show(terminal: Terminal, days: list[Day], folder: UPath) -> None:
-    keys, scored = ("auc", "logloss", "normalized_entropy", "calibration"), [day for day in days if day.metrics]
-    figures: list[list[Any]] = [[day.reported_auc, *map(day.metrics[ENSEMBLE].__getitem__, keys)] for day in scored]
-    rows = []
-    for day, (reported, auc, *others) in zip(scored, figures, strict=True):
+def _show(terminal: Terminal, days: list[Day], task: Task, folder: UPath) -> None:
+    [(first, title), *_] = (titles := task.shown(None if len(task) == 1 else 2)).items()
+    scored, rows = [day for day in days if day.metrics], []
+    figures = [[day.reported.get(first, day.reported_auc), *map(day.metrics[ENSEMBLE].get, titles)] for day in scored]
+    for day, (reported, _, *others) in zip(scored, figures, strict=True):
         own = day.metrics[ENSEMBLE]
-        first = day.date, f"{own['rows']:,}", str(day.version)[:10], f"{reported:.4f}"
-        rows.append([*first, f"{auc:.4f} +- {own['auc_error']:.4f}", *(f"{value:.4f}" for value in others)])
-    means = ["mean", "", "", *(f"{mean(column):.4f}" for column in zip(*figures, strict=True))]
-    terminal.table(HEADER, [*rows, means] if rows else [])
+        cells = day.date, f"{own['rows']:,}", str(day.version)[:10], figure(reported), with_error(own, first)
+        rows.append([*cells, *map(figure, others)])
+    means = [
+        "mean",
+        "",
+        "",
+        *(figure(None if None in column else mean(column)) for column in zip(*figures, strict=True)),
+    ]
+    terminal.table(
+        ("day", "rows", "scored by", f"its reported {title}", *titles.values()), [*rows, means] if rows else []
+    )
     for day in days:
         if day.problem:
             terminal.say(f"Before {day.date}: {day.problem}")

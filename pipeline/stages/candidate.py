@@ -17,7 +17,7 @@ from pipeline.daily.window import Window
 from pipeline.dataset.manifest import Prepared
 from pipeline.dataset.preparation import StagedData
 from pipeline.dataset.splits import CATCH_UP
-from pipeline.evaluation.metrics import beats_a_constant
+from pipeline.evaluation.truth import Truth
 from pipeline.features.encoder import StoredEncoder
 from pipeline.formats.document import StageManifest
 from pipeline.models.schema import Schema
@@ -92,6 +92,7 @@ class Candidate(Fit):
             epochs={name: len(Progress.read(self.run.tower(name).folder).finished) for name in manifest.towers},
             counted_rows=replace(recipe, split=CATCH_UP).counted_rows,
             batch_rows=recipe.batch_rows,
+            labels=manifest.labels,
             metrics=manifest.metrics,
             forward=prepared.forward,
             decision=decision,
@@ -104,20 +105,21 @@ class Candidate(Fit):
         task, against = self.plan, self.plan.live.name if self.plan.live else None
         if not task.settings.gate.enabled:
             return gate.Decision("not compared", against, [])
-        comparisons = gate.compare(self._paired_logits, task.settings.gate) if task.rival else []
+        comparisons = gate.compare(self._paired_logits, prepared.task, task.settings.gate) if task.rival else []
         if comparisons:
             summary.show_gate(self.terminal, comparisons)
         # A small day's test rows prove little. To be no worse than a model that the whole day proves is enough.
-        has_skill = any(map(beats_a_constant, filter(None, [manifest.metrics[ENSEMBLE]["test"], prepared.forward])))
+        results = filter(None, [manifest.metrics[ENSEMBLE]["test"], prepared.forward])
+        has_skill = any(map(any, map(prepared.task.beats_a_constant, results)))
         if not (has_skill and all(one.passes for one in comparisons)):
             return gate.Decision("rejected", against, comparisons, has_skill)
         return gate.Decision("passed" if comparisons else "not compared", against, comparisons)
 
-    def _paired_logits(self) -> Iterator[tuple[NDArray, NDArray, NDArray, NDArray]]:
+    def _paired_logits(self) -> Iterator[tuple[NDArray, NDArray, Truth]]:
         combiner = self.run.combiner.finished().combiner
         folders = self.run.tower_folders(combiner.weights) | {LIVE: self._live_folder}
-        for logits, labels, weights, _ in self.run.tower_logits(folders, "test"):
-            yield combiner.logits(logits), logits[LIVE], labels, weights
+        for logits, truth in self.run.tower_logits(folders, "test"):
+            yield combiner.logits(logits), logits[LIVE], truth
 
     def _store(self, manifest: ModelManifest, schema: Schema) -> None:
         version = self.plan.registry.version(self.plan.name)
@@ -128,7 +130,7 @@ class Candidate(Fit):
             (version / path.name).write_bytes(path.read_bytes())
         for name, settings in manifest.towers.items():
             progress = Progress.read(self.run.tower(name).folder)
-            dims = build_tower(settings, schema).table_dims(schema)
+            dims = build_tower(settings, schema, len(manifest.labels)).table_dims(schema)
             store_optimizers(progress.state(CATCH_UP), dims, version / "optimizers" / name)
         StageManifest().listing(version / "optimizers").write(version / "optimizers" / MANIFEST)
 
@@ -144,7 +146,7 @@ class Candidate(Fit):
         return Window(self.plan, scratch, self._live_folder, self.cluster.map).stage_data()
 
     def _report(self, manifest: ModelManifest) -> None:
-        summary.show_metrics(self.terminal, manifest.metrics)
+        summary.show_metrics(self.terminal, manifest)
 
     @cached_property
     def _data_fingerprint(self) -> str:

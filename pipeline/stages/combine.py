@@ -1,14 +1,16 @@
 """Fitting the combiner on the frozen towers' validation logits."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.errors import UserError
-from pipeline.evaluation.combiner import Combiner, fit_cautious_combiner, fit_combiner
-from pipeline.evaluation.metrics import sigmoid
+from pipeline.evaluation.combiner import Combiner
+from pipeline.evaluation.truth import Truth, of_label
+from pipeline.objectives.base import BlendContext
 from pipeline.run.folder import Combined, Run
 
 # More than these are read again for each of the fit's passes.
@@ -27,19 +29,26 @@ def trained_towers(run: Run, names: Iterable[str]) -> dict[str, str]:
 
 
 def blend(run: Run, towers: Mapping[str, UPath]) -> Combiner:
-    def blocks() -> Iterator[tuple[Mapping[str, NDArray], NDArray, NDArray]]:
-        return (scored[:3] for scored in run.tower_logits(towers, "valid"))
+    prepared, blocks = run.prepared.finished(), partial(run.tower_logits, towers, "valid")
+    is_large = len(towers) * len(prepared.labels) * prepared.rows("valid") > LOGITS_IN_MEMORY
+    rows, parts = blocks if is_large else list(blocks()).copy, []
 
-    prepared = run.prepared.finished()
-    is_large = len(towers) * prepared.rows("valid") > LOGITS_IN_MEMORY
-    rows = blocks if is_large else list(blocks()).copy
-    if prepared.can_validate and not prepared.catches_up:
-        return fit_combiner(list(towers), rows)
-    # Towers that have had few clicks to learn from predict too many, and the training rows tell the rate better.
-    is_blind = not (prepared.can_validate or prepared.warm_start)
-    return fit_cautious_combiner(
-        list(towers), rows, sigmoid(np.array(prepared.logit_offset)).item() if is_blind else None
-    )
+    def own_rows(place: int) -> Iterator[tuple[Mapping[str, NDArray], Truth]]:
+        for logits, truth in rows():
+            known, own = truth.of_label(place)
+            yield {name: of_label(scores, place)[known] for name, scores in logits.items()}, own
+
+    for place, objective in enumerate(prepared.task.objectives):
+        context = BlendContext(
+            prepared.rows("train"),
+            prepared.splits["train"].get("means", [0])[place],
+            np.ravel(prepared.logit_offset)[place],
+            prepared.has_enough_to_validate[place],
+            prepared.catches_up,
+            prepared.warm_start is not None,
+        )
+        parts.append(objective.blend(list(towers), partial(own_rows, place), context))
+    return Combiner.joined(parts)
 
 
 def combine(run: Run, towers: dict[str, str], fingerprint: str) -> None:

@@ -3,11 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from statistics import median
 
 from pipeline.dataset.manifest import Prepared
 from pipeline.errors import UserError
 from pipeline.evaluation.combiner import Combiner
+from pipeline.objectives.task import Task
 from pipeline.report import comparison
 from pipeline.run.folder import Trained
 from pipeline.run.stage import Stage
@@ -53,7 +55,7 @@ class Comparison(Fit):
                 if all(part.stage.is_done(part.fingerprint) for part in parts.values()):
                     self._record(parts, seed)
         if names_in(self.run.comparison / "trials"):
-            self._publish()
+            self._publish(self.run.prepared.finished().task)
 
     def _training(self, name: str, seed: int, prepared: Prepared) -> TowerJob:
         settings = self.settings.model_copy(update={"seed": seed})
@@ -61,7 +63,7 @@ class Comparison(Fit):
         folder = f"{name}-seed{seed}-{made_from[:8]}"
         stage, recipe = (
             Stage(self.run.comparison / "towers" / folder, Trained, "compare"),
-            Recipe(settings, name, prepared.model_copy(update={"shuffled": None})),
+            Recipe(settings, name, prepared, finds_importance=False),
         )
         return TowerJob(
             f"{name} seed {seed}", recipe, stage, made_from, self.run.tensorboard / folder, is_exported=False
@@ -93,15 +95,15 @@ class Comparison(Fit):
         )
         trial.write(path)
 
-    def _publish(self) -> None:
+    def _publish(self, task: Task) -> None:
         # Deferred, since importing the plotting library takes a second.
         from pipeline.report import charts
 
         folder = self.run.comparison
         trials = [comparison.Trial.read(folder / "trials" / name) for name in names_in(folder / "trials")]
-        rows = comparison.summarise(sorted(trials, key=lambda trial: trial.time))
+        rows = comparison.summarise(sorted(trials, key=lambda trial: trial.time), task)
         write_json(folder / "table.json", rows)
-        (folder / "chart.svg").write_bytes(charts.svg(charts.comparison, rows).encode())
-        self.terminal.table(comparison.HEADER, map(comparison.cells, rows))
+        (folder / "chart.svg").write_bytes(charts.svg(partial(charts.comparison, titles=task.shown(2)), rows).encode())
+        self.terminal.table(comparison.header(task), (comparison.cells(row, task) for row in rows))
         self.terminal.say(f"table  {shown(folder / 'table.json')}")
         self.terminal.say(f"chart  {shown(folder / 'chart.svg')}")

@@ -1,7 +1,7 @@
 """Writing a model as ONNX, once it has scored rows as the model does."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.daily.registry import model_folder
-from pipeline.errors import UserError, remedied_by
-from pipeline.evaluation.metrics import Metrics
+from pipeline.dataset.targets import Targets
+from pipeline.errors import CellError, UserError, remedied_by
+from pipeline.evaluation.truth import Truth
+from pipeline.objectives.task import Task, TaskMetrics
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
 from pipeline.readers.files import TextFormat, find_files, with_rows
-from pipeline.readers.parts import blaming_cells, read_blocks, split_into_parts
+from pipeline.readers.parts import Block, blaming_cells, read_blocks, split_into_parts
 from pipeline.run.lock import locked
 from pipeline.run.terminal import Terminal, shown
 from pipeline.serving.folder import on_this_machine
@@ -26,6 +28,7 @@ from pipeline.serving.model import Model
 from pipeline.serving.onnx.check import can_be_fed, feeds_of, made_up_rows, run_graph
 from pipeline.serving.onnx.model import DESCRIPTION_FILE, GRAPH_FILE, Description, ModelGraph
 from pipeline.serving.onnx.tables import DATA_FILE
+from pipeline.settings.data import DataSettings
 from pipeline.settings.export import ExportSettings
 from pipeline.storage import (
     copy_into,
@@ -53,8 +56,9 @@ FILES = DATA_FILE, DESCRIPTION_FILE, GRAPH_FILE
 class Sample:
     source: str
     feeds: dict[str, NDArray]
+    # [rows, labels]
     expected: NDArray[np.float64]
-    labels: NDArray | None = None
+    truth: Truth | None = None
 
 
 def export(settings: ExportSettings, terminal: Terminal | None = None) -> UPath:
@@ -69,11 +73,15 @@ def export(settings: ExportSettings, terminal: Terminal | None = None) -> UPath:
         graph = ModelGraph(local, model.encoder, settings.onnx.keys)
         samples = [_sample("made-up rows", graph, model, made_up_rows(graph))]
         try:
-            samples.append(_real_rows(settings.input or manifest.sample_file, graph, model, manifest))
+            block, targets = _real_rows(settings.input or manifest.sample_file, model, manifest)
         except UserError as error:
             if settings.input:
                 raise
             terminal.say(f"There are no real rows to check on, unless `input` names some: {error}")
+        else:
+            with blaming_cells(block.spans):
+                rows = block.read_by(model.encoder.cell_format)[:CHECKED_ROWS]
+                samples.append(_sample(block.spans[0].path, graph, model, rows, targets))
         check = _write_checked(graph, staging, samples, settings, terminal)
         Description(
             fingerprint=planned,
@@ -84,10 +92,10 @@ def export(settings: ExportSettings, terminal: Terminal | None = None) -> UPath:
             check=check,
         ).write(UPath(staging, DESCRIPTION_FILE))
         _publish(staging, output)
-    rows = [
+    ports = [
         [name, port.type, "[" + ", ".join(map(str, port.shape)) + "]", port.takes] for name, port in graph.ports.items()
     ]
-    terminal.table(("input", "type", "shape", "takes"), rows)
+    terminal.table(("input", "type", "shape", "takes"), ports)
     terminal.say(f"onnx  {shown(output / GRAPH_FILE)}")
     return output / GRAPH_FILE
 
@@ -124,27 +132,38 @@ def _publish(staging: Path, output: UPath) -> None:
         move_file(output / PARTIAL / name, output / name)
 
 
-def _real_rows(location: str | None, graph: ModelGraph, model: Model, manifest: ModelManifest) -> Sample:
-    """Some of the last file's."""
+def _real_rows(location: str | None, model: Model, manifest: ModelManifest) -> tuple[Block, dict[str, str]]:
+    """Some of the last file's; and its labels' and weights' columns, if it has them."""
     if location is None:
         raise UserError("The model is from a release that did not record its files.")
     text = TextFormat(**manifest.text_format, trusts_suffix=True, known=model.columns)
     files = with_rows(find_files(location, "input", text))[-1:]
     files[0].require(model.columns, "a feature of the model")
-    labels = [text.label] if text.label in files[0].columns else []
-    blocks = (block for part in split_into_parts(files)[-1:] for block in read_blocks(part, [*model.columns, *labels]))
+    targets = manifest.targets or dict(zip(["label"], text.labels, strict=False))
+    targets = targets if set(targets.values()) <= set(files[0].columns) else {}
+    names = list(dict.fromkeys([*model.columns, *targets.values()]))
+    blocks = (block for part in split_into_parts(files)[-1:] for block in read_blocks(part, names))
     if not (block := next(blocks, None)):
         raise UserError(f"{files[0].path} has no rows.")
-    with blaming_cells(block.spans):
-        rows = block.read_by(model.encoder.cell_format)[-CHECKED_ROWS:]
-        return _sample(str(files[0].path), graph, model, rows, *labels)
+    return block, targets
 
 
-def _sample(source: str, graph: ModelGraph, model: Model, rows: pa.Table, label: str | None = None) -> Sample:
-    rows, labels = rows.filter(can_be_fed(graph, rows)), None
-    if label and not (cells := Cells.read(label, rows[label], CellFormat())).is_missing().any():
-        labels = cells.labels()[cells.positions].clip(min=0)
-    return Sample(source, feeds_of(graph, rows), model.predict(rows), labels)
+def _sample(
+    source: str, graph: ModelGraph, model: Model, rows: pa.Table, targets: Mapping[str, str] | None = None
+) -> Sample:
+    rows, truth = rows.filter(can_be_fed(graph, rows)), None
+    if targets:
+        named: Any = {role: targets.get(role) for role in ("weight", "trials", "group", "date")}
+        labels = [name for role, name in targets.items() if role.startswith("label")]
+        data = DataSettings.model_construct(
+            label=labels, objective=[one.objective for one in model.task.labels], **named
+        )
+        # Rows to score need not have their labels yet.
+        with suppress(CellError):
+            truth = Targets.read(
+                {name: Cells.read(name, rows[name], CellFormat()) for name in targets.values()}, data
+            ).truth
+    return Sample(source, feeds_of(graph, rows), np.column_stack(list(model.outputs(rows).values())), truth)
 
 
 def _write_checked(
@@ -152,9 +171,10 @@ def _write_checked(
 ) -> dict[str, Any]:
     """With exact tables first, since rounded ones would hide a fault."""
     graph.write(folder, "fp32")
+    task = ModelManifest.of(graph.folder).task
     exact_bytes, sample = sum(file_sizes(UPath(folder)).values()), samples[-1]
     for one, scores in zip(samples, run_graph(folder / GRAPH_FILE, [one.feeds for one in samples]), strict=True):
-        if not (differences := np.abs(scores - one.expected)).max() <= TOLERANCE:
+        if not (differences := _differences(scores, one.expected, task)).max() <= TOLERANCE:
             raise _mismatch(one, differences)
     check = {"rows": len(scores), "source": sample.source, "largest_difference": differences.max()}
     terminal.say(
@@ -166,7 +186,11 @@ def _write_checked(
     [rounded] = run_graph(folder / GRAPH_FILE, [sample.feeds])
     sizes = exact_bytes, sum(file_sizes(UPath(folder)).values())
     found = {
-        name: {"bytes": size, "largest_difference": np.abs(own - sample.expected).max(), **_metrics(own, sample.labels)}
+        name: {
+            "bytes": size,
+            "largest_difference": _differences(own, sample.expected, task).max(),
+            **_metrics(own, sample.truth, task),
+        }
         for name, size, own in zip(("fp32", kind), sizes, (scores, rounded), strict=True)
     }
     rows = [
@@ -182,12 +206,19 @@ def _write_checked(
     return check | {"by_tables": found}
 
 
-def _metrics(probabilities: NDArray, labels: NDArray | None) -> dict[str, float]:
-    if labels is None or len(set(labels)) < 2:
+def _differences(outputs: NDArray, expected: NDArray, task: Task) -> NDArray:
+    """Of each row. An amount's is in units of its scale, and a large score's is relative."""
+    scales = np.array([label.scale for label in task.labels])
+    return (np.abs(outputs - expected) / np.maximum(scales, np.abs(expected))).max(axis=1)
+
+
+def _metrics(outputs: NDArray, truth: Truth | None, task: Task) -> dict[str, float]:
+    if truth is None:
         return {}
-    bounded = probabilities.clip(1e-15, 1 - 1e-15)
-    (metrics := Metrics()).add(np.log(bounded / (1 - bounded)), labels, np.ones(len(labels)))
-    return {key: value for key, value in metrics.result().items() if key in ("auc", "logloss", "calibration")}
+    bounded, is_binary = outputs.clip(1e-15, 1 - 1e-15), [label.objective == "binary" for label in task.labels]
+    scores = np.where(is_binary, np.log(bounded / (1 - bounded)), outputs).reshape(truth.labels.shape)
+    result = TaskMetrics(task).add(scores, truth).result()
+    return {key: result[key] for key in task.shown(2) if key in result}
 
 
 def _mismatch(sample: Sample, differences: NDArray) -> UserError:

@@ -157,7 +157,7 @@ class Fit:
         if not self.run.combiner.is_done(fingerprint(towers)):
             self._begin({"combiner": fingerprint(towers)})
             combine(self.run, towers, fingerprint(towers))
-        summary.show_combiner(self.terminal, self.run.combiner.finished().combiner)
+        summary.show_combiner(self.terminal, self.run.combiner.finished().combiner, self.run.prepared.finished().task)
 
     def evaluate(self) -> None:
         from pipeline.stages.evaluate import write_model
@@ -180,7 +180,7 @@ class Fit:
     def _report(self, manifest: ModelManifest) -> None:
         if not (self.run.findings.exists() and self.run.report.exists()):
             self._write_report()
-        summary.show_results(self.terminal, self.run, manifest.metrics)
+        summary.show_results(self.terminal, self.run, manifest)
         tracking.log_to_mlflow(self.settings, self.run, manifest, self.terminal, {})
 
     def _write_report(self, gate: dict[str, Any] | None = None) -> None:

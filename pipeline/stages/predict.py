@@ -22,7 +22,7 @@ from pipeline.run.scores import LOGS, Scores, ScoresManifest, write_scores
 from pipeline.run.terminal import Terminal, shown
 from pipeline.runtime.cluster import Cluster
 from pipeline.runtime.placement import task_threads
-from pipeline.serving.manifest import MANIFEST, PROBABILITY, ModelManifest
+from pipeline.serving.manifest import MANIFEST, ModelManifest
 from pipeline.serving.model import Model, cached_model
 from pipeline.settings.fit import PredictSettings
 from pipeline.storage import fingerprint, locate, read_json
@@ -41,8 +41,8 @@ def predict(settings: PredictSettings) -> None:
 def _predict(settings: PredictSettings) -> None:
     model, output = model_folder(settings.model), Scores(locate(settings.output), ScoresManifest, "predict")
     manifest, keep = ModelManifest.of(model), list(dict.fromkeys(settings.keep))
-    if PROBABILITY in keep:
-        raise UserError(f"keep cannot hold {PROBABILITY!r}, which is the name of the scores' column.")
+    for name in (name for name in manifest.task.outputs if name in keep):
+        raise UserError(f"keep cannot hold {name!r}, which is the name of the scores' column.")
     features = StoredEncoder.of(model).columns
     text = replace(_text_format(settings, TextFormat(**manifest.text_format)), known=[*keep, *features])
     files = find_files(settings.input, "input", text)
@@ -71,7 +71,14 @@ def _score_files(
         work = list(zip(parts, task_threads(len(parts), cluster.own_cpus()), strict=True))
         rows = cluster.total(work, _score, load, passthrough, staging) if work else 0
     if not rows:
-        write_scores(staging, 0, 0, 0, passthrough.empty_table(), np.empty(0))
+        write_scores(
+            staging,
+            0,
+            0,
+            0,
+            passthrough.empty_table(),
+            dict.fromkeys(ModelManifest.of(model).task.outputs, np.empty(0)),
+        )
     output.publish(staging, planned, rows)
     return rows
 
@@ -90,8 +97,8 @@ def _score(work: tuple[Part, int], load: Callable[[], Model], passthrough: pa.Sc
     names = list(dict.fromkeys([*loaded.columns, *passthrough.names]))
     for number, block in enumerate(read_blocks(part, names, keep_blank=True)):
         with blaming_cells(block.spans):
-            probabilities = loaded.predict(block.read_by(loaded.encoder.cell_format))
+            outputs = loaded.outputs(block.read_by(loaded.encoder.cell_format))
             passed = conform(block.table, passthrough)
-        write_scores(folder, part[0].index, part[0].start, number, passed, probabilities)
-        rows += len(probabilities)
+        write_scores(folder, part[0].index, part[0].start, number, passed, outputs)
+        rows += len(block.table)
     return rows

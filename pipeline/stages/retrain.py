@@ -70,7 +70,7 @@ def _promote(registry: Registry, record: Record, pointer: Pointer) -> str | None
             for one in decision.comparisons
             if not one.passes
         )
-        reasons = reasons or "its test AUC is within two standard errors of a constant's 0.5"
+        reasons = reasons or "its test score is within two standard errors of a constant's"
         live = f"The live version is still {pointer.live}." if pointer.live else "No version is live."
         raise Rejected(f"{name} is rejected: {reasons}. {live}")
     if name in pointer.ever_live:

@@ -19,6 +19,7 @@ from pipeline.runtime.waiting import Wait
 from pipeline.settings.fit import FitSettings
 from pipeline.storage import names_in, read_json, scratch_folder, write_json
 from pipeline.training.progress import Progress
+from pipeline.training.recipe import Recipe
 
 POLL_SECONDS = 0.5
 # Kubernetes kills a pod 30 s after SIGTERM, by default.
@@ -80,7 +81,7 @@ def _watch(
                 if len(progress.finished) > logged[job.name]:
                     write_events(job.tensorboard, progress.finished)
                     logged[job.name] = len(progress.finished)
-                line = _describe(progress, job.recipe.epochs, job.name in finished, terminal.redraws)
+                line = _describe(progress, job.recipe, job.name in finished, terminal.redraws)
                 terminal.update(job.name, f"{job.name.ljust(width)}  {line}")
             for name in names_in(group.failures)[restarts[group.number] : settings.cluster.restarts]:
                 restarts[group.number] += 1
@@ -94,14 +95,14 @@ def _watch(
                 future.result()
 
 
-def _describe(progress: Progress, epochs: int, is_done: bool, within_epochs: bool) -> str:
+def _describe(progress: Progress, recipe: Recipe, is_done: bool, within_epochs: bool) -> str:
     epoch = progress.running if within_epochs and progress.running else None
     epoch = epoch or (progress.finished[-1] if progress.finished else None)
     if epoch is None:
         return "waiting for its workers and first results"
-    line = f"epoch {epoch.number:>2}/{epochs}  {epoch.rows_per_second:>9,.0f} rows/s  loss {epoch.loss:.4f}"
+    line = f"epoch {epoch.number:>2}/{recipe.epochs}  {epoch.rows_per_second:>9,.0f} rows/s  loss {epoch.loss:.4f}"
     if progress.finished:
-        line += f"  valid AUC {progress.finished[-1].auc:.4f}"
+        line += f"  valid {recipe.prepared.task.goal_title} {progress.finished[-1].goal:.4f}"
     if is_done:
-        line += f"  kept epoch {progress.best.number} ({progress.best.auc:.4f})"
+        line += f"  kept epoch {progress.best.number} ({progress.best.goal:.4f})"
     return line

@@ -11,8 +11,8 @@ from torch import Tensor
 from torchrec import KeyedJaggedTensor
 from torchrec.streamable import Pipelineable
 
+from pipeline.dataset.manifest import Prepared
 from pipeline.dataset.rows import Rows, unpack_items
-from pipeline.models.schema import Schema
 from pipeline.training.table_rows import TableRows
 
 
@@ -30,6 +30,8 @@ class Batch(Pipelineable):
     items: KeyedJaggedTensor | None = None
     item_log_counts: Tensor | None = None
     item_lengths: Tensor | None = None
+    # To rank: each row's group, numbered from 0.
+    groups: Tensor | None = None
 
     def to(self, device: torch.device, non_blocking: bool = False) -> Batch:
         return self._map(lambda part: part.to(device, non_blocking=non_blocking))
@@ -48,17 +50,26 @@ def feature_name(field: int) -> str:
     return f"field{field}"
 
 
-def collate(schema: Schema, table_rows: TableRows, rows: Rows, size: int) -> Batch:
+def collate(prepared: Prepared, table_rows: TableRows, rows: Rows, size: int) -> Batch:
+    """An amount becomes what a tower is to give: its distance from the mean, in units of its scale."""
+    schema, labels, weights = prepared.feature_schema, rows.label, rows.weights
+    if (is_amount := np.array([label.objective == "regression" for label in prepared.labels])).any():
+        labels = (labels - is_amount * prepared.base_logit) / [label.scale for label in prepared.labels]
+    if rows.trials is not None:
+        weights = (weights * rows.trials / prepared.trials_per_row).astype(np.float32)
     pooled, unpooled = rows.ids, list(map(schema.singles.index, schema.unpooled))
     pooled = np.delete(pooled, unpooled, axis=1) if unpooled else pooled
     ones = np.ones(pooled.T.shape, np.int32)
     batch = Batch(
         torch.tensor(rows.values),
-        torch.from_numpy(rows.label.astype(np.float32)),
-        torch.tensor(rows.weights),
+        torch.from_numpy(labels.astype(np.float32)),
+        torch.tensor(weights),
         _jagged(schema.pooled, pooled.T.flatten(), ones, size) if schema.pooled else None,
         torch.from_numpy(table_rows.log_counts_of_pooled(pooled)),
     )
+    if prepared.task.ranks:
+        groups = np.empty(0, np.int64) if rows.group is None else rows.group
+        batch.groups = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
     if schema.lists:
         alone = ((rows.ids[:, place], np.ones(len(rows), np.int32)) for place in unpooled)
         items, lengths = zip(*map(unpack_items, rows.lists), *alone, strict=True)
@@ -100,3 +111,19 @@ class RowStream:
             self._buffer = block
         taken, self._buffer = self._buffer[:count], self._buffer[count:]
         return Rows.concatenate([*parts, taken]) if parts else taken
+
+
+class GroupStream(RowStream):
+    """Hands out the groups that end within the next so many rows."""
+
+    _place = 0
+
+    def take(self, count: int) -> Rows:
+        self._place, parts = self._place + count, []
+        while True:
+            stop = 0 if self._buffer.place is None else int(self._buffer.place.searchsorted(self._place))
+            parts += [self._buffer[:stop]] if stop else []
+            self._buffer = self._buffer[stop:]
+            if len(self._buffer) or (block := next(self._blocks, None)) is None:
+                return Rows.concatenate(parts) if parts else self._buffer[:0]
+            self._buffer = block

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 from torch import Tensor
 from torchrec.distributed import TrainPipelineSparseDist
 
@@ -21,9 +22,13 @@ from pipeline.training.table_rows import TableRows
 
 class Engine:
     def __init__(self, recipe: Recipe, table_rows: TableRows, device: torch.device) -> None:
-        self.device, self._collate = device, partial(collate, recipe.schema, table_rows)
+        self.device, self._collate = device, partial(collate, recipe.prepared, table_rows)
         self.network = Network(recipe, device, dist.get_world_size(), wants_bf16(recipe.train.precision, device))
-        self.tower = self.network.head.tower
+        self.tower, self._task, self.offset = (
+            self.network.head.tower,
+            recipe.prepared.task,
+            recipe.prepared.logit_offset,
+        )
         self._sharded = shard(self.network, recipe, device)
         self._trained = {name: weights for name, weights in self.tower.named_parameters() if weights.requires_grad}
         self._adam = torch.optim.Adam(self._trained.values(), recipe.train.learning_rate, fused=True)
@@ -32,11 +37,11 @@ class Engine:
 
     def follow(self, recipe: Recipe, table_rows: TableRows) -> None:
         """For another split's rows."""
-        self._collate = partial(collate, recipe.schema, table_rows)
+        self._collate = partial(collate, recipe.prepared, table_rows)
         self.network.head.follow(recipe)
 
     def train(self, batches: Iterable[Rows], size: int) -> Iterator[Tensor]:
-        """Takes a step per batch, and yields its summed logloss. `size` bounds every worker's batches."""
+        """Takes a step per batch, and yields its summed loss. `size` bounds every worker's batches."""
         self._sharded.train()
         yield from self._run(batches, size)
 
@@ -44,6 +49,10 @@ class Engine:
     def score(self, batches: Iterable[Rows], size: int) -> Iterator[Tensor]:
         self._sharded.eval()
         yield from self._run(batches, size)
+
+    def scores(self, batches: Iterable[Rows], size: int) -> NDArray:
+        """In the labels' own terms, where `score` gives the tower's outputs."""
+        return self._task.scores(torch.cat(list(self.score(batches, size))).cpu().numpy(), self.offset)
 
     def estimate_statistics(self, batches: Sequence[Rows], size: int) -> None:
         """Sets BatchNorm's statistics afresh, the same on all workers.

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torchrec import (
@@ -12,6 +13,7 @@ from torchrec import (
     KeyedTensor,
 )
 
+from pipeline.models import losses
 from pipeline.models.embedding import FeatureEmbedding
 from pipeline.models.tower import Tower
 from pipeline.training.batches import Batch, feature_name
@@ -42,7 +44,14 @@ class Head(nn.Module):
         self.uses_bf16 = uses_bf16
         self.norms = [module for module in tower.modules() if isinstance(module, nn.BatchNorm1d)]
         self.estimates_statistics = False
-        self.base_logit, self.logit_offset = recipe.prepared.base_logit, recipe.prepared.logit_offset
+        offsets = np.broadcast_to(recipe.prepared.base_logit, len(recipe.prepared.labels)).tolist()
+        # Each label's loss, weight and offset. An amount's is in the batch's labels already.
+        self._terms = [
+            (getattr(losses, objective.loss), weight, offset * (objective.label.objective == "binary"))
+            for objective, weight, offset in zip(
+                recipe.prepared.task.objectives, recipe.label_weights, offsets, strict=True
+            )
+        ]
         self._workers = workers
         self._layout: _Layout | None = None
         self.follow(recipe)
@@ -56,7 +65,7 @@ class Head(nn.Module):
     def forward(
         self, items: Mapping[str, JaggedTensor] | None, singles: KeyedTensor | None, batch: Batch
     ) -> tuple[Tensor, Tensor]:
-        """The loss to minimise, and the batch's summed logloss; outside training, its logits twice."""
+        """The loss to minimise, and the batch's summed loss; outside training, its logits twice."""
         embeddings, whole, sources = self._look_up(items, singles, batch)
         inputs = self.embedding(embeddings, whole, () if items is None else batch.item_lengths, batch.numbers)
         for norm in self.norms:
@@ -65,18 +74,26 @@ class Head(nn.Module):
         with torch.autocast(embeddings.device.type, torch.bfloat16, enabled=self.uses_bf16 and self.training):
             logits = self.tower(*inputs)
         if not self.training:
-            return (logits + self.logit_offset,) * 2
-        logloss = nn.functional.binary_cross_entropy_with_logits(
-            logits + self.base_logit, batch.labels, batch.weights, reduction="sum"
-        )
-        is_finite = logloss.isfinite()
+            return logits, logits
+        summed = self._summed_loss(logits, batch)
+        is_finite = summed.isfinite()
         for rows, log_counts in sources:
             rows.register_hook(partial(_table_gradient, rows.detach(), log_counts, self.decay, is_finite))
-        loss = logloss / self.rows_per_batch
+        loss = summed / self.rows_per_batch
         for projection in self.tower.vector_projections:
             # As on a table with a row for each dimension.
             loss = loss + self.table_l2 / 2 * (projection * self.embedding.scale).square().sum()
-        return loss, logloss.detach().where(is_finite, torch.nan)
+        return loss, summed.detach().where(is_finite, torch.nan)
+
+    def _summed_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        if logits.dim() == 1:
+            [(loss, _, offset)] = self._terms
+            return loss(logits + offset, batch.labels, batch.weights, batch.groups)
+        labels, weights = batch.labels.nan_to_num().T, batch.weights * ~batch.labels.isnan().T
+        terms = zip(self._terms, logits.T, labels, weights, strict=True)
+        return torch.stack(
+            [factor * loss(own + offset, *truth, batch.groups) for (loss, factor, offset), own, *truth in terms]
+        ).sum()
 
     def _look_up(
         self, jagged: Mapping[str, JaggedTensor] | None, pooled: KeyedTensor | None, batch: Batch

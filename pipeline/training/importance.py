@@ -1,7 +1,5 @@
 """Scoring the shuffled validation rows, while a tower has not yet learned them."""
 
-import numpy as np
-import torch
 import torch.distributed as dist
 from upath import UPath
 
@@ -26,8 +24,8 @@ def score_shuffled(engine: Engine, recipe: Recipe, stored: Rows, folder: UPath, 
     for place in range(rank, rank + len(columns) + -len(columns) % workers, workers):
         rows = with_shuffled(versions, recipe.schema, columns[place]) if place < len(columns) else stored[:0]
         batches = (rows[start : start + batch_rows] for start in range(0, len(versions[0]), batch_rows))
-        logits[place] = torch.cat(list(engine.score(batches, batch_rows))).cpu().numpy()
+        logits[place] = engine.scores(batches, batch_rows)
     for others in checkpoints.gathered(logits):
         logits |= others
     if rank == 0:
-        write_shuffled_logits(folder, np.stack([logits[place] for place in range(len(columns))]))
+        write_shuffled_logits(folder, [logits[place] for place in range(len(columns))])

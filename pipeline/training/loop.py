@@ -4,8 +4,10 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +19,11 @@ from upath import UPath
 from pipeline.dataset.logits import write_logits
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, even_bounds, scoring_rounds, training_slices
-from pipeline.dataset.shuffled import SHUFFLED
+from pipeline.dataset.shuffled import SHUFFLED, versions_of
 from pipeline.dataset.splits import CATCH_UP, HELD_OUT, shuffled_order
-from pipeline.evaluation.metrics import Metrics
+from pipeline.objectives.task import TaskMetrics
 from pipeline.training import checkpoints, new_ids
-from pipeline.training.batches import RowStream
+from pipeline.training.batches import GroupStream, RowStream
 from pipeline.training.engine import Engine
 from pipeline.training.importance import score_shuffled
 from pipeline.training.position import Position
@@ -76,11 +78,30 @@ class TowerLoop:
         )
         stream = self._stream([*self._scoring_slices(*before), *shuffled, *learned, *self._scoring_slices(*after)])
         self._write_logits(before, stream)
-        for part in shuffled:
-            score_shuffled(self.engine, self.recipe, stream.take(len(part)), self.progress.folder, SCORING_ROWS)
+        sample = stream.take(sum(map(len, shuffled)))
+        if shuffled and self.recipe.finds_importance:
+            score_shuffled(self.engine, self.recipe, sample, self.progress.folder, SCORING_ROWS)
         if start:
-            self._catch_up(catch_up, start, stream)
+            with self._keeping_the_mean(sample):
+                self._catch_up(catch_up, start, stream)
         self._write_logits(after, stream)
+
+    @contextmanager
+    def _keeping_the_mean(self, sample: Rows) -> Iterator[None]:
+        """The blend makes an amount's mean right, and a few large values in the last steps would move it."""
+        is_amount = np.squeeze([label.objective == "regression" for label in self.recipe.prepared.labels])
+        if not is_amount.any():
+            yield
+            return
+        rows = versions_of(sample, len(sample))[0]
+        batches = [rows[start : start + SCORING_ROWS] for start in range(0, len(rows), SCORING_ROWS)]
+        before = self.engine.scores(batches, SCORING_ROWS)
+        yield
+        shift = is_amount * np.average(before - self.engine.scores(batches, SCORING_ROWS), 0, rows.weights + 1e-30)
+        self.engine.offset = (shift + self.engine.offset).tolist()
+        if self.rank == 0:
+            self.progress.shift = shift.tolist()
+            self.progress.write()
 
     def _write_logits(self, splits: Sequence[str], stream: RowStream) -> None:
         for split in splits:
@@ -154,8 +175,10 @@ class TowerLoop:
 
         mine = torch.zeros((), dtype=torch.float64, device=self.engine.device)
         started = reported = time.perf_counter()
-        for step, logloss in enumerate(self.engine.train(batches(), size), start.step + 1):
-            mine += logloss
+        for step, summed in enumerate(
+            self.engine.train(batches(), size + recipe.prepared.largest_group), start.step + 1
+        ):
+            mine += summed
             if average:
                 average.after_step((start.epoch - 1) * recipe.steps + step, start.epoch * recipe.steps)
             if step % MEETING_STEPS and step < recipe.steps:
@@ -190,24 +213,31 @@ class TowerLoop:
         batches += [sample[:0]] * (STATISTICS_ROWS // SCORING_ROWS - len(batches))
         self.engine.estimate_statistics(batches, SCORING_ROWS)
 
-    def _validate(self, stream: RowStream) -> dict[str, float]:
-        mine, merged = Metrics(), Metrics()
+    def _validate(self, stream: RowStream) -> dict[str, Any]:
+        prepared = self.recipe.prepared
+        mine, merged, total = TaskMetrics(prepared.task), TaskMetrics(prepared.task), 0.0
         for _, rows, logits in self._score("valid", stream):
-            mine.add(logits, rows.label, rows.weights)
-        for metrics in checkpoints.gathered(mine):
+            total += float(logits.sum(dtype=np.float64))
+            mine.add(np.nan_to_num(logits, posinf=0, neginf=0), rows.truth)
+        for metrics, own in checkpoints.gathered((mine, total)):
+            require_finite(own)
             merged.merge(metrics)
-        require_finite(merged.loss)
+        result = merged.result()
+        if "auc" not in result:
+            goals = [result[prefix + objective.goal] for prefix, objective in prepared.task]
+            counted = prepared.has_enough_to_validate if prepared.can_validate else 1
+            result["goal"] = float(np.average(goals, weights=np.multiply(self.recipe.label_weights, counted)))
         # On too few clicks an AUC is noise, and the last epoch is kept whatever it scores.
-        return merged.result() | ({} if self.recipe.prepared.can_validate else {"margin": -1.0})
+        return result | ({} if prepared.can_validate else {"margin": -1e9})
 
     def _score(self, split: str, stream: RowStream) -> Iterator[tuple[ShardSlice, Rows, NDArray]]:
         """Each of this worker's shards once. It runs empty batches while others still have rows."""
         for part, largest in scoring_rounds(split, self.recipe.prepared.shards[split], self.rank, self.workers):
             rows = stream.take(len(part) if part else 0)
             batches = (rows[start : start + SCORING_ROWS] for start in range(0, largest, SCORING_ROWS))
-            logits = torch.cat(list(self.engine.score(batches, SCORING_ROWS)))
+            logits = self.engine.scores(batches, SCORING_ROWS)
             if part:
-                yield part, rows, logits.cpu().numpy()
+                yield part, rows, logits
 
     def _training_slices(self, start: Position, split: str = "train") -> list[ShardSlice]:
         shards, seed = self.recipe.prepared.shards[split], self.recipe.settings.seed
@@ -219,4 +249,8 @@ class TowerLoop:
         return [part for own in rounds for part, _ in own if part]
 
     def _stream(self, slices: Sequence[ShardSlice]) -> RowStream:
-        return RowStream(self.source(slices), Rows.empty(self.recipe.schema))
+        empty = Rows.empty(self.recipe.schema, len(self.recipe.prepared.labels))
+        if not self.recipe.prepared.task.ranks:
+            return RowStream(self.source(slices), empty)
+        places = accumulate(map(len, slices), initial=0)
+        return GroupStream(self.source([replace(part, place=next(places)) for part in slices]), empty)

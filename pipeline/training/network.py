@@ -15,7 +15,6 @@ from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backwa
 from pipeline.models.ops.cross_passes import TORCH_PASSES
 from pipeline.models.ops.tuning import tuned
 from pipeline.models.schema import Table
-from pipeline.models.tower import build_tower
 from pipeline.training.batches import Batch, feature_name
 from pipeline.training.checkpoints import table_key
 from pipeline.training.head import Head
@@ -35,7 +34,7 @@ class Network(nn.Module):
 
             passes = TRITON_PASSES
         self.schema = schema = recipe.schema
-        tower = tuned(build_tower(recipe.tower, schema), passes)
+        tower = tuned(recipe.new_tower(), passes)
         if recipe.prepared.click_rate is not None:
             tower.suit_to_data(recipe.spread, schema.numbers)
         # Fused tables need a multiple of four columns, and TorchRec gives the tables of all lists one width.

@@ -11,9 +11,21 @@ from pipeline.storage import names_in, remove
 from pipeline.training.position import Position
 from pipeline.training.recipe import MOST_BATCH_ROWS
 
-# Smaller gains in validation AUC do not put off early stopping.
+# Smaller gains in the goal do not put off early stopping.
 MIN_GAIN = 1e-4
-PLOTTED = ("auc", "logloss", "normalized_entropy", "calibration")
+PLOTTED = (
+    "auc",
+    "logloss",
+    "normalized_entropy",
+    "calibration",
+    "rmse",
+    "mae",
+    "r2",
+    "ndcg_at_10",
+    "mrr",
+    "group_auc",
+    "goal",
+)
 
 
 @dataclass(frozen=True)
@@ -23,27 +35,30 @@ class Epoch:
     rows_per_second: float
     loss: float
     # None until the epoch is over.
-    valid: dict[str, int | float] | None = None
+    valid: dict[str, int | float | None] | None = None
     # Seconds since 1970.
     time: float = 0.0
     # Of the weights that were validated.
     snapshot: dict[str, list[float]] = field(default_factory=dict)
 
     @property
-    def auc(self) -> float:
+    def goal(self) -> float:
+        """What training stops by. With one binary label, that is the AUC."""
         assert self.valid is not None
-        return self.valid["auc"]
+        return self.valid.get("goal", self.valid.get("auc")) or 0
 
     @property
     def curves(self) -> dict[str, float]:
         """What trackers plot."""
-        valid = {f"valid/{key}": value for key, value in (self.valid or {}).items() if key in PLOTTED}
-        return {"train/logloss": self.loss, "train/rows_per_second": self.rows_per_second, **valid}
+        found = ((key, value) for key, value in (self.valid or {}).items() if key.rpartition("/")[2] in PLOTTED)
+        valid = {f"valid/{key}": value for key, value in found if value is not None}
+        loss = "train/loss" if "valid/goal" in valid else "train/logloss"
+        return {loss: self.loss, "train/rows_per_second": self.rows_per_second, **valid}
 
     def displaces(self, best: Epoch) -> bool:
         """The margin is what it must gain."""
         assert self.valid is not None
-        return self.auc > best.auc + self.valid.get("margin", 0)
+        return self.goal > best.goal + (self.valid.get("margin") or 0)
 
 
 @dataclass(frozen=True)
@@ -64,6 +79,7 @@ class _StoredProgress(Document):
     position: Position | None = None
     earlier: Moment | None = None
     most_batch_rows: int = MOST_BATCH_ROWS
+    shift: float | list[float] = 0
 
 
 @dataclass
@@ -77,6 +93,8 @@ class Progress:
     earlier: Moment | None = None
     # The default's limit on the cluster where training began.
     most_batch_rows: int = MOST_BATCH_ROWS
+    # What is added to the scores after the catch-up.
+    shift: float | list[float] = 0
 
     @classmethod
     def read(cls, folder: UPath) -> Progress:
@@ -99,7 +117,7 @@ class Progress:
         return f"{self.position.epoch}-step-{self.position.step}" if self.position else str(len(self.finished) or "")
 
     def has_stalled(self, patience: int) -> bool:
-        scores = [epoch.auc for epoch in self.finished]
+        scores = [epoch.goal for epoch in self.finished]
         if len(scores) <= patience:
             return False
         is_flat = max(scores[-patience:]) < max(scores[:-patience]) + MIN_GAIN

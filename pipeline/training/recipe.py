@@ -3,13 +3,16 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipeline.dataset.manifest import Prepared
 from pipeline.dataset.splits import CATCH_UP
 from pipeline.formats.migrations import without_log_bound
 from pipeline.models.schema import Schema
 from pipeline.settings.fit import ClusterSettings, FitSettings, TrainSettings
+
+if TYPE_CHECKING:
+    from pipeline.models.tower import Tower
 
 # By default a batch holds at least so many clicks, if it can.
 CLICKS_PER_BATCH = 8
@@ -28,6 +31,7 @@ class Recipe:
     # Whose rows train.
     split: str = "train"
     most_batch_rows: int = MOST_BATCH_ROWS
+    finds_importance: bool = True
 
     @property
     def tower(self) -> dict[str, Any]:
@@ -38,6 +42,18 @@ class Recipe:
     @property
     def train(self) -> TrainSettings:
         return self.settings.train
+
+    def new_tower(self) -> Tower:
+        # Deferred, so that Ray's controller does not import torch.
+        from pipeline.models.tower import build_tower
+
+        return build_tower(self.tower, self.schema, len(self.prepared.labels))
+
+    @property
+    def label_weights(self) -> list[float]:
+        """With a mean of 1."""
+        given = self.train.label_weights or [1.0] * len(self.prepared.labels)
+        return [weight * len(given) / sum(given) for weight in given]
 
     @property
     def schema(self) -> Schema:
@@ -96,7 +112,7 @@ class Recipe:
         if self.train.table_l2 is not None:
             return self.train.table_l2
         # Rare clicks give small gradients, which the same L2 would drown.
-        return 0.15 * self.spread * min(200_000 / self.counted_rows, 1) ** 1.75
+        return 0.15 * self.spread * min(200_000 / (self.counted_rows * self.prepared.trials_per_row), 1) ** 1.75
 
     @property
     def average_power(self) -> int:

@@ -3,7 +3,6 @@
 import torch
 
 from pipeline.errors import UserError
-from pipeline.models.tower import build_tower
 from pipeline.training.recipe import Recipe
 
 
@@ -11,7 +10,7 @@ def count_parameters(name: str, recipe: Recipe) -> dict[str, int]:
     """Of the tower and of its tables. Refuses a tower that does not suit the data."""
     try:
         with torch.random.fork_rng(devices=[]):
-            tower = build_tower(recipe.tower, recipe.schema)
+            tower = recipe.new_tower()
     except ValueError as error:
         raise UserError(f"towers.{name}: {error}") from error
     return {

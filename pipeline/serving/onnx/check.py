@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pipeline.features.inputs import Uses, read_texts
+from pipeline.features.inputs import Uses
 from pipeline.readers import zones
 from pipeline.readers.cells import Cells
 from pipeline.readers.values import MISSING_KEY
-from pipeline.serving.onnx.columns import MISSING_ITEM
+from pipeline.serving.onnx.columns import MISSING_ITEM, UNKNOWN_KEY
 from pipeline.serving.onnx.model import ModelGraph, Port
 from pipeline.settings.data import EPOCH_UNITS
 
@@ -32,11 +32,12 @@ def open_session(path: Path, threads: int = 0) -> Any:
 
 
 def run_graph(path: Path, samples: Sequence[Mapping[str, NDArray]]) -> Iterator[NDArray[np.float64]]:
+    """[rows, labels] for each."""
     session = open_session(path)
     for feeds in samples:
         starts = range(0, len(next(iter(feeds.values()))), BATCH_ROWS)
         batches = ({name: array[start : start + BATCH_ROWS] for name, array in feeds.items()} for start in starts)
-        yield np.concatenate([session.run(None, batch)[0] for batch in batches])
+        yield np.concatenate([np.column_stack(session.run(None, batch)) for batch in batches])
 
 
 def feeds_of(graph: ModelGraph, rows: pa.Table) -> dict[str, NDArray]:
@@ -77,9 +78,16 @@ def _distinct(cells: Cells, port: Port) -> NDArray:
         return cells.spellings().fill_null("").to_numpy(zero_copy_only=False)
     if port.type == "double":
         return cells.numbers_and_text()[0]
+    if port.takes == "value" and not pa.types.is_integer(cells.distinct.type):
+        numbers, _ = cells.numbers_and_text()
+        cells.refuse(
+            np.abs(numbers - np.round(numbers)) > 0,
+            "holds {}, and its input is int64, as when the model first trained. Train one from scratch.",
+        )
     if port.takes == "key" or not pa.types.is_integer(cells.distinct.type):
         return cells.keys()
-    return cells.distinct.cast(pa.int64(), safe=False).fill_null(MISSING_KEY).to_numpy()
+    raw = cells.distinct.cast(pa.int64(), safe=False).fill_null(MISSING_KEY).to_numpy()
+    return np.where(raw <= UNKNOWN_KEY, cells.keys(), raw)
 
 
 def made_up_rows(graph: ModelGraph) -> pa.Table:
@@ -110,7 +118,7 @@ def _some_values(graph: ModelGraph, uses: Uses, port: Port, random: np.random.Ge
     if "id" not in uses.readings:
         return pa.array([*(random.standard_cauchy(count) * 10).astype(int).tolist(), None])
     if port.type == "string":
-        texts = read_texts(graph.folder / "encoders", graph.inputs[uses.name])["text"]
-        return pa.array([*texts[:count].to_pylist(), "never seen", "", None])
+        texts = graph.texts(uses.name)["text"]
+        return pa.array([*texts.take(random.permutation(len(texts))[:count]).to_pylist(), "never seen", "", None])
     keys = np.concatenate([np.arange(3), *uses.known_keys])
     return pa.array([*random.choice(keys[(keys > -(2**24)) & (keys < 2**24)], count).tolist(), 7_654_321, None])

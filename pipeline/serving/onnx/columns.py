@@ -1,6 +1,6 @@
 """Raw columns in a graph, read as keys, numbers and times. `readers` does the same for Arrow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from upath import UPath
 
 from pipeline.features.crosses import CROSS_SHIFT
 from pipeline.features.histograms import SPLITMIX_FACTORS, SPLITMIX_SHIFTS, run_starts
-from pipeline.features.inputs import Input, read_texts
+from pipeline.features.inputs import Input
 from pipeline.readers import spelling, values, zones
 from pipeline.readers.cell_format import CellFormat
 from pipeline.readers.cells import Cells
@@ -41,9 +40,9 @@ class Keys(NamedTuple):
 
 class Columns:
     def __init__(
-        self, graph: Graph, given: Mapping[str, tuple[Value, Input]], form: CellFormat, encoders: UPath
+        self, graph: Graph, given: Mapping[str, tuple[Value, Input]], form: CellFormat, texts: Callable[[str], pa.Table]
     ) -> None:
-        self._graph, self._given, self._form, self._encoders = graph, given, form, encoders
+        self._graph, self._given, self._form, self._texts = graph, given, form, texts
         # Several fields read one column.
         self.keys, self.numbers, self.seconds = cache(self._keys), cache(self._numbers), cache(self._seconds)
         self._text, self._common = cache(self._trimmed), cache(self._intersection)
@@ -95,7 +94,7 @@ class Columns:
 
     def _cell_keys(self, name: str) -> Value:
         g, (raw, given) = self._graph, self._given[name]
-        texts = read_texts(self._encoders, given)
+        texts = self._texts(name)
         if given.type == "string":
             return g.look_up(self._text(name), *self._with_variants(name, texts), UNKNOWN_KEY)
         own = raw
@@ -121,11 +120,15 @@ class Columns:
     def _as_numbers(self, name: str, texts: pa.Table) -> tuple[NDArray, NDArray]:
         """Of ids that are numbers, and too long or too fine to be their own keys."""
         texts = texts.filter(values.matching(texts["text"].combine_chunks(), values.NUMBER))
-        keys, numbers = texts["key"].to_numpy(), texts["text"].cast(pa.float64()).to_numpy()
+        numbers = texts["text"].cast(pa.float64()).to_numpy()
+        is_hashed = (numbers != np.floor(numbers)) | (np.abs(numbers) >= INTEGER_LIMIT)
+        texts, numbers = texts.filter(is_hashed), numbers[is_hashed]
+        keys = texts["key"].to_numpy()
         if self._given[name][1].type == "int64":
             is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) <= 2.0**64)
             exact = [int(Decimal(text)) % 2**64 for text in texts["text"].filter(is_whole).to_pylist()]
-            return np.array([*exact, 0], np.uint64).view(np.int64), np.append(keys[is_whole], 0)
+            wrapped, firsts = np.unique(np.array([*exact, 0], np.uint64).view(np.int64), return_index=True)
+            return wrapped[wrapped > UNKNOWN_KEY], np.append(keys[is_whole], 0)[firsts[wrapped > UNKNOWN_KEY]]
         if self._form.source_types.get(name) == "float32":
             numbers, keys = np.append(numbers, numbers.astype(np.float32)), np.tile(keys, 2)
         numbers, firsts = np.unique(np.append(numbers, 0), return_index=True)

@@ -1,6 +1,7 @@
 """An encoder's fields in a graph. `features` defines what each must compute."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ class _Matrix:
 
 def encode(g: Graph, encoder: Encoder, columns: Columns) -> EncodedValues:
     places, lists, ids, values = encoder.schema.value_places, {}, _Matrix(g), _Matrix(g)
-    rows = g.Shape(columns.raw(encoder.columns[0]), end=1)
+    rows = cache(lambda: g.Shape(columns.raw(encoder.columns[0]), end=1))
     for index, field in enumerate(encoder.fields):
         if isinstance(field, Categorical | Hashed):
             found, is_item = _id_rows(g, field, columns)
@@ -72,7 +73,7 @@ def encode(g: Graph, encoder: Encoder, columns: Columns) -> EncodedValues:
         elif isinstance(field, PastRate):
             scales, no_past = (field.scaled(one).astype(np.float32) for one in (field.amounts, np.zeros((1, 2))))
             values.add(places[index].start, g.look_up(columns.keys(field.column).keys, field.keys, scales, no_past[0]))
-            ids.add(index, g.Expand(0, rows))
+            ids.add(index, g.Expand(0, rows()))
         elif isinstance(field, Vector):
             found, scaled = _vector(g, field, columns.raw(field.column))
             ids.add(index, found)
@@ -94,7 +95,9 @@ def encode(g: Graph, encoder: Encoder, columns: Columns) -> EncodedValues:
         numbers, fields = _numbers(g, bucketed.values(), columns), bucketed.values()
         found = g.Add(g.search(numbers, [field.edges for field in fields]), 1)
         ids.add_block(list(bucketed), g.Where(g.IsNaN(numbers), [[field.missing_row] for field in fields], found))
-    return EncodedValues(lists, ids.transposed(), values.transposed() or g.ConstantOfShape(g.Concat(rows, [0], axis=0)))
+    return EncodedValues(
+        lists, ids.transposed(), values.transposed() or g.ConstantOfShape(g.Concat(rows(), [0], axis=0))
+    )
 
 
 def _of_kind[Kind: Field](encoder: Encoder, kind: type[Kind]) -> dict[int, Kind]:

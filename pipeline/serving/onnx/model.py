@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from upath import UPath
 
 from pipeline.errors import UserError, did_you_mean
 from pipeline.features.encoder import Encoder
-from pipeline.features.inputs import KEY, Input, Inputs, Uses
+from pipeline.features.inputs import KEY, TEXTS, Input, Inputs, Uses, read_texts
 from pipeline.formats.document import Document
+from pipeline.readers.values import INTEGER_LIMIT
 from pipeline.serving.folder import read_tables, read_tower
-from pipeline.serving.manifest import PROBABILITY, ModelManifest
+from pipeline.serving.manifest import ModelManifest
 from pipeline.serving.onnx.columns import Columns
 from pipeline.serving.onnx.encoding import encode
-from pipeline.serving.onnx.graph import Graph
+from pipeline.serving.onnx.graph import Graph, Value
 from pipeline.serving.onnx.tables import tables_in
 from pipeline.serving.onnx.towers import TowerGraph
 from pipeline.settings.export import TableType
@@ -50,7 +52,8 @@ class ModelGraph:
     def __init__(self, folder: UPath, encoder: Encoder, as_keys: Collection[str]) -> None:
         """`folder` is the model's, on this machine."""
         self.folder, self.encoder, self._manifest = folder, encoder, ModelManifest.of(folder)
-        self.inputs, self.outputs = _inputs(folder, encoder, as_keys), [PROBABILITY]
+        self._stored = Inputs.of(folder / "encoders")
+        self.inputs, self.outputs = _inputs(self._stored, encoder, as_keys), self._manifest.task.outputs
         lengths, form = {feature.column: feature.length for feature in encoder.schema.features}, encoder.cell_format
         self.ports: dict[str, Port] = {}
         for place, (column, given) in enumerate(self.inputs.items()):
@@ -61,31 +64,55 @@ class ModelGraph:
             name = f"{column}_input" if column in self.outputs else column
             self.ports[name] = Port(column, given.type, ["rows", *items], given.takes)
         self._towers = {
-            name: TowerGraph(name, read_tower(folder / "towers" / name, settings, encoder.schema), encoder.schema)
-            for name, settings in self._manifest.towers.items()
+            name: TowerGraph(name, read_tower(folder, self._manifest, name, encoder.schema), encoder.schema)
+            for name in self._manifest.towers
         }
 
+    def texts(self, column: str) -> pa.Table:
+        """Of the ids that it may hold, also those that training saw only in a shared or intersected column."""
+        encoders, form = self.folder / "encoders", self.encoder.cell_format
+        if self.inputs[column].takes != "value" or not (stored := self._stored):
+            return TEXTS.empty_table()
+        related = {*form.sharing(column), *(name for pair in form.intersections if column in pair for name in pair)}
+        parts = [read_texts(encoders, stored.columns[name]) for name in sorted(related & stored.columns.keys())]
+        if self.inputs[column].type == "string" and any(
+            stored.columns[name].type != "string" for name in related & stored.columns.keys()
+        ):
+            keys = np.concatenate([np.empty(0, np.int64), *Uses.of(self.encoder)[column].known_keys])
+            keys = keys[(keys > -INTEGER_LIMIT) & (keys < INTEGER_LIMIT)]
+            parts.append(pa.table([pa.array(keys), keys], TEXTS.names).cast(TEXTS))
+        return pa.concat_tables(parts)
+
     def write(self, output: Path, kind: TableType) -> None:
-        g, schema, combiner = Graph(), self.encoder.schema, self._manifest.combiner
+        g, schema = Graph(), self.encoder.schema
         given = {
             port.column: (g.input(name, port.type, port.shape), self.inputs[port.column])
             for name, port in self.ports.items()
         }
-        encoded = encode(g, self.encoder, Columns(g, given, self.encoder.cell_format, self.folder / "encoders"))
+        encoded = encode(g, self.encoder, Columns(g, given, self.encoder.cell_format, self.texts))
         with tables_in(output, g, kind) as tables:
             logits = []
             for name, tower in self._towers.items():
                 weights = (table.numpy() for table in read_tables(self.folder / "towers" / name, schema.tables))
                 logits.append(tower.add_to(g, encoded, tables, dict(zip(schema.tables, weights, strict=True))))
-            factors = np.array([combiner.weights[name] for name in self._towers])
-            blended = g.MatMul(factors, g.cast(g.stack(logits), np.float64))
-            bias = combiner.bias + factors.sum() * self._manifest.logit_offset
-            g.output(PROBABILITY, g.Sigmoid(g.Add(blended, bias)))
+            self._blend(g, logits)
         (output / GRAPH_FILE).write_bytes(g.model.SerializeToString())
 
+    def _blend(self, g: Graph, towers: list[Value]) -> None:
+        manifest, count = self._manifest, len(self.outputs)
+        outputs = g.cast(g.Concat(*towers, axis=1) if len(towers) > 1 else towers[0], np.float64)
+        for place, (name, label) in enumerate(zip(self.outputs, manifest.labels, strict=True)):
+            weights, bias = manifest.combiner.of_label(place)
+            factors = np.zeros((len(towers), count))
+            factors[:, place] = [label.scale * weights[tower] for tower in self._towers]
+            bias += sum(weight * np.ravel(manifest.offset(tower))[place] for tower, weight in weights.items())
+            scores = g.Add(g.MatMul(outputs, factors.ravel()), bias)
+            scores = g.Sigmoid(scores) if label.objective == "binary" else scores
+            g.output(name, scores if label.floor is None else g.Max(scores, float(label.floor)))
 
-def _inputs(folder: UPath, encoder: Encoder, as_keys: Collection[str]) -> dict[str, Input]:
-    uses, stored = Uses.of(encoder), Inputs.of(folder / "encoders")
+
+def _inputs(stored: Inputs | None, encoder: Encoder, as_keys: Collection[str]) -> dict[str, Input]:
+    uses = Uses.of(encoder)
     inputs = {name: stored.columns[name] if stored else uses[name].without_texts for name in encoder.columns}
     with_ids = [name for name in inputs if "id" in uses[name].readings]
     for name in as_keys:

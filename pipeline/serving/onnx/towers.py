@@ -60,7 +60,7 @@ class TowerGraph:
             raise UserError(f"torch.onnx.export refuses the tower {name}: {cause}") from error
 
     def add_to(self, g: Graph, encoded: EncodedValues, tables: Tables, weights: Mapping[Table, NDArray]) -> Value:
-        """Gives its logits."""
+        """Gives its outputs, [rows, labels]."""
         schema, embedding, inputs = self._schema, self._module.embedding, {"values": encoded.values}
         if pooled := [schema.features[field].table for field in schema.pooled]:
             stacked = list(dict.fromkeys(pooled))
@@ -121,7 +121,8 @@ class _Embedded(nn.Module):
 
     def forward(self, pooled: Tensor, values: Tensor, whole: Sequence[Tensor], lengths: Sequence[Tensor]) -> Tensor:
         by_field = dict(zip(self.embedding.whole_fields, whole, strict=True))
-        return self.tower(*self.embedding(pooled, by_field, lengths, values))
+        logits = self.tower(*self.embedding(pooled, by_field, lengths, values))
+        return logits if logits.dim() > 1 else logits[:, None]
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Regression, ranking and several labels, beside LightGBM and CatBoost."""
