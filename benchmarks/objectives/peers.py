@@ -35,7 +35,13 @@ def light_gbm(case: Case, seed: int, threads: int) -> NDArray:
 
     trials = []
     for leaves in (7, 31):
-        settings = {"objective": objective, "metric": metric, "eval_at": [10], "num_leaves": leaves, "seed": seed}
+        settings: dict[str, Any] = {
+            "objective": objective,
+            "metric": metric,
+            "eval_at": [10],
+            "num_leaves": leaves,
+            "seed": seed,
+        }
         settings |= {
             "learning_rate": 0.05,
             "feature_fraction": 0.7,

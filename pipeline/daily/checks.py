@@ -99,7 +99,8 @@ def change(day: DayStats, usual: Sequence[DayStats], labels: Sequence[Label], ch
     for name, share in day.missing.items():
         earlier = median([other.missing[name] for other in usual if name in other.missing] or [share])
         if share - earlier > max(checks.null_rise, STANDARD_ERRORS / 2 / math.sqrt(day.rows)):
-            return f"column {name!r} is missing in {share:.1%} of its rows, where {earlier:.1%} is usual (checks.null_rise)"
+            found = f"is missing in {share:.1%} of its rows, where {earlier:.1%} is usual"
+            return f"column {name!r} {found} (checks.null_rise)"
     return None
 
 

@@ -100,13 +100,13 @@ class ModelGraph:
 
     def _blend(self, g: Graph, towers: list[Value]) -> None:
         manifest, count = self._manifest, len(self.outputs)
-        outputs = g.cast(g.Concat(*towers, axis=1) if len(towers) > 1 else towers[0], np.float64)
+        outputs = g.cast(g.Transpose(g.Concat(*towers, axis=1)) if count > 1 else g.stack(towers), np.float64)
         for place, (name, label) in enumerate(zip(self.outputs, manifest.labels, strict=True)):
             weights, bias = manifest.combiner.of_label(place)
             factors = np.zeros((len(towers), count))
             factors[:, place] = [label.scale * weights[tower] for tower in self._towers]
             bias += sum(weight * np.ravel(manifest.offset(tower))[place] for tower, weight in weights.items())
-            scores = g.Add(g.MatMul(outputs, factors.ravel()), bias)
+            scores = g.Add(g.MatMul(factors.ravel(), outputs), bias)
             scores = g.Sigmoid(scores) if label.objective == "binary" else scores
             g.output(name, scores if label.floor is None else g.Max(scores, float(label.floor)))
 

@@ -42,7 +42,13 @@ def _index_add(target: Any, dim: int, index: Any, source: Any) -> Any:
     return op.ScatterElements(target, indices, source, axis=dim, reduction="add")
 
 
+def _squeeze(tensor: Any, dim: int) -> Any:
+    """In torch, but not in ONNX, a longer axis stays."""
+    return op.Squeeze(tensor, [dim]) if tensor.shape[dim] == 1 else op.Identity(tensor)
+
+
 TRANSLATIONS: dict[Any, Any] = {
+    torch.ops.aten.squeeze.dim: _squeeze,
     torch.ops.aten.repeat_interleave.Tensor: _owners,
     torch.ops.aten.index_add.default: _index_add,
 }
@@ -60,7 +66,7 @@ class TowerGraph:
             raise UserError(f"torch.onnx.export refuses the tower {name}: {cause}") from error
 
     def add_to(self, g: Graph, encoded: EncodedValues, tables: Tables, weights: Mapping[Table, NDArray]) -> Value:
-        """Gives its outputs, [rows, labels]."""
+        """Gives its outputs."""
         schema, embedding, inputs = self._schema, self._module.embedding, {"values": encoded.values}
         if pooled := [schema.features[field].table for field in schema.pooled]:
             stacked = list(dict.fromkeys(pooled))
@@ -121,8 +127,7 @@ class _Embedded(nn.Module):
 
     def forward(self, pooled: Tensor, values: Tensor, whole: Sequence[Tensor], lengths: Sequence[Tensor]) -> Tensor:
         by_field = dict(zip(self.embedding.whole_fields, whole, strict=True))
-        logits = self.tower(*self.embedding(pooled, by_field, lengths, values))
-        return logits if logits.dim() > 1 else logits[:, None]
+        return self.tower(*self.embedding(pooled, by_field, lengths, values))
 
 
 @contextmanager
