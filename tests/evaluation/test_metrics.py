@@ -4,6 +4,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from pipeline.evaluation import metrics as module
 from pipeline.evaluation.metrics import Metrics, sigmoid
+from pipeline.evaluation.truth import Truth
 
 
 def sample(rows, centre, spread):
@@ -16,7 +17,7 @@ def over_two_workers(logits, labels, blocks, weights=None):
     weights = np.ones(len(labels)) if weights is None else weights
     workers = Metrics(), Metrics()
     for index, block in enumerate(np.array_split(np.arange(len(labels)), blocks)):
-        workers[index % 2].add(logits[block], labels[block], weights[block])
+        workers[index % 2].add(logits[block], Truth(labels[block], weights[block]))
     workers[0].merge(workers[1])
     return workers[0]
 
@@ -75,7 +76,7 @@ def test_memory_is_bounded_and_grouping_does_not_matter(monkeypatch):
 
 def test_certain_and_wrong_scores_cost_a_finite_loss():
     metrics = Metrics()
-    metrics.add(np.array([-3e38, 3e38, -0.0, 0.0], np.float32), np.array([1, 0, 1, 0]), np.ones(4))
+    metrics.add(np.array([-3e38, 3e38, -0.0, 0.0], np.float32), Truth(np.array([1, 0, 1, 0]), np.ones(4)))
     assert metrics.result()["logloss"] == pytest.approx(1.5e38)
     assert metrics.result()["auc"] == 0.125
 
@@ -84,7 +85,7 @@ def test_standard_errors_are_the_spread_over_fresh_samples():
     random, results = np.random.default_rng(0), []
     for _ in range(400):
         logits, metrics = random.standard_normal(1000) - 1, Metrics()
-        metrics.add(logits, random.random(1000) < sigmoid(logits), random.integers(1, 4, 1000).astype(float))
+        metrics.add(logits, Truth(random.random(1000) < sigmoid(logits), random.integers(1, 4, 1000).astype(float)))
         results.append(metrics.result())
     for key in ("auc", "logloss", "calibration"):
         spread = np.std([result[key] for result in results])

@@ -8,8 +8,8 @@ OVERALL = np.array([750, 250])
 
 
 def fit(keys, labels, periods, folder, limit=1000):
-    fields = [kind.empty("ad", OVERALL) for kind in (PastRate, PastCount)]
-    blocks = zip(*(np.array_split(array, 3) for array in (keys, labels, periods)), strict=True)
+    fields = [kind.empty("ad", OVERALL, 1000) for kind in (PastRate, PastCount)]
+    blocks = zip(*(np.array_split(array, 3) for array in (keys, 1 - labels, labels, periods)), strict=True)
     fields, values = fit_in_order(fields, blocks, 4, limit, folder)
     return fields, np.array(values)
 

@@ -1,7 +1,7 @@
 """Each model against its paper's formula, written out row by row and field by field."""
 
 from functools import reduce
-from itertools import combinations, product
+from itertools import batched, combinations, product
 
 import pytest
 import torch
@@ -29,18 +29,18 @@ PAIRS = "pairs=[[item,seen],[user,seen],[item,liked]]"
 LENGTHS = [[3, 1, 0, 7, 2, 1], [1, 4, 0, 1, 1, 2]] + [[1] * ROWS] * 3
 
 
-def make_tower(name, *overrides, schema=SCHEMA):
+def make_tower(name, *overrides, schema=SCHEMA, labels=1):
     chosen = settings(f"towers=[{name}]", *(f"towers.{name}.{one}" for one in overrides)).towers[name]
     small = {
         "embedding_dim": DIM,
         "gain": GAIN,
         "unit_gain": GAIN,
         "linear_gain": LINEAR_GAIN,
-        "hidden": [7],
+        "hidden": [6],
         "maps": [4, 3, 2],
     }
     torch.manual_seed(0)
-    tower = build_tower({key: small.get(key, value) for key, value in chosen.items()}, schema).double().eval()
+    tower = build_tower({key: small.get(key, value) for key, value in chosen.items()}, schema, labels).double().eval()
     for weights in tower.parameters():
         weights.data.normal_(0.1, 0.5)
     return tower
@@ -106,6 +106,48 @@ def fibinet(tower, v):
     return deep(tower, *crossed)
 
 
+def dcnv2(tower, v):
+    x = first = cat(v)
+    for layer in tower.crosses:
+        x = first * (layer.weight @ x + layer.bias) + x
+    return tower.logit(x)[0] + deep(tower, *v)
+
+
+def finalnet(tower, v):
+    def block(layers, x):
+        for linear, _, norm, _ in batched(list(layers)[:-1], 4, strict=True):
+            a, b = (linear.weight @ x + linear.bias).chunk(2)
+            x = norm(cat([a, a * b])[None])[0]
+        return layers[-1](x)[0]
+
+    gates = [
+        sum(g * one for g, one in zip(row, v, strict=True)) + d
+        for row, d in zip(tower.gate.weight, tower.gate.bias, strict=True)
+    ]
+    return (block(tower.gated, cat([*v, *map(torch.mul, v, gates, strict=True)])) + block(tower.plain, cat(v))) / 2
+
+
+def mixed(gate, x, outputs):
+    shares = (gate.weights.weight @ x[0]).exp()
+    return sum(share / shares.sum() * output for share, output in zip(shares, outputs, strict=True))
+
+
+def mmoe(tower, v):
+    x = cat(v)[None]
+    return tower.heads[0](mixed(tower.gates[0], x, [expert(x) for expert in tower.experts]))[0, 0]
+
+
+def ple(tower, v):
+    own = shared = cat(v)[None]
+    for level in tower.levels:
+        outputs = [*(expert(own) for expert in level.experts[0]), *(expert(shared) for expert in level.experts[1])]
+        own, shared = (
+            mixed(level.gates[0], own, outputs),
+            len(level.gates) > 1 and mixed(level.gates[1], shared, outputs),
+        )
+    return tower.heads[0](own)[0, 0]
+
+
 WITH_LINEAR_PART = {
     "lr": lambda tower, v: 0,
     "fm": fm,
@@ -124,6 +166,10 @@ WITHOUT = {
     "ipnn": lambda tower, v: deep(tower, *v, *(a @ b for a, b in pairs(v))),
     "opnn": lambda tower, v: deep(tower, *v, sum(torch.outer(a, b) for a in v for b in v)),
     "crossnet": crossnet,
+    "dcnv2": dcnv2,
+    "finalnet": finalnet,
+    "mmoe": mmoe,
+    "ple": ple,
     "dcn": lambda tower, v: crossnet(tower, v) + deep(tower, *v),
 }
 
@@ -216,3 +262,13 @@ def test_can_follows_its_formula_whatever_the_other_rows_lengths(level, form):
 def test_pairs_that_do_not_suit_the_data_are_refused(name, given, message):
     with pytest.raises(ValueError, match=message):
         make_tower(name, f"pairs={given}")
+
+
+@pytest.mark.parametrize("name", TOWERS)
+def test_every_tower_has_a_head_for_each_label_and_no_idle_weight(name):
+    tower = make_tower(name, *[PAIRS] * (name in ("din", "can")), labels=3)
+    items = [Items(torch.randn(ROWS, width).double(), torch.arange(ROWS)) for width in tower.itemised.values()]
+    logits = tower(torch.randn(ROWS, FIELDS, tower.embedding_dim).double(), torch.rand(ROWS, FIELDS).double(), *items)
+    logits.sum().backward()
+    assert (logits.shape, len(logits.T.unique(dim=0))) == ((ROWS, 3), 3)
+    assert all(weights.grad is not None for weights in tower.parameters() if weights.requires_grad)

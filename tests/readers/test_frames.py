@@ -1,3 +1,6 @@
+from collections import deque
+
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -108,3 +111,26 @@ def test_polars_widest_integers_keep_their_digits():
 def test_what_cannot_be_read_is_refused(encode, frame, cause):
     with pytest.raises(UserError, match=cause):
         encode(frame)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([1, 0.5, None], [1.0, 0.5, None]),
+        ([2**60 + 1, 0.5], [str(2**60 + 1), "0.5"]),
+        ([np.ones(2, np.float32), np.zeros(2), [1, 0.5]], [[1.0, 1.0], [0.0, 0.0], [1.0, 0.5]]),
+        ([deque("ab"), pd.Series(["c"]), frozenset("d"), ()], [["a", "b"], ["c"], ["d"], []]),
+        ([[1, "a", None], None], [["1", "a", None], None]),
+    ],
+)
+def test_python_cells_keep_their_meaning(cells, expected):
+    assert select({"x": cells}, ["x"])["x"].to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [({"x": "abc"}, "each column is a list"), ({"x": [1], "y": [1, 2]}, "differ in length"), ([[1]], "must be a dict")],
+)
+def test_python_rows_of_no_clear_shape_are_refused(rows, message):
+    with pytest.raises(UserError, match=message):
+        select(rows, list(rows) if isinstance(rows, dict) else ["x"])

@@ -10,7 +10,7 @@ def test_tensorboard_reads_every_epoch_once(fitted, tower):
     events = EventAccumulator(str(fitted.tensorboard / tower)).Reload().Scalars("valid/auc")
     epochs = Progress.read(fitted.tower(tower).folder).finished
     assert [event.step for event in events] == [epoch.number for epoch in epochs]
-    assert [event.value for event in events] == pytest.approx([epoch.auc for epoch in epochs])
+    assert [event.value for event in events] == pytest.approx([epoch.goal for epoch in epochs])
 
 
 def test_mlflow_gets_a_model_once_and_its_failure_costs_nothing(fitted, tmp_path, capsys):

@@ -24,7 +24,13 @@ OVERRIDES = (
     *("data.label=click", "data.hashed=[device,site]", "data.buckets=[age]", "data.categorical=[rate]"),
     *("data.sequences=[history]", "data.sequence_length=3", "data.timestamps=[millis]", "data.time_format=ms"),
     *("data.crosses=[[city,tags]]", "data.intersections=[[tags,likes]]", "data.time_zone=Europe/Berlin"),
-    *("data.negative_rate=0.8", "towers=[dnn]", "towers.dnn.hidden=[8]", "train.epochs=1"),
+    *(
+        "data.negative_rate=0.8",
+        "data.shared=[[liked,likes]]",
+        "towers=[dnn]",
+        "towers.dnn.hidden=[8]",
+        "train.epochs=1",
+    ),
 )
 
 
@@ -41,6 +47,7 @@ def make_log():
     columns = {
         "user": [f"u{one}" for one in user],
         "city": drawn(CITIES),
+        "slot": ["rare", *drawn(["top", "side"])[1:]],
         "device": drawn(["phone", "tablet", "tv"]),
         "site": drawn([-3, 5, 2**40, None]),
         "post": drawn([2**62 + 1, 2**62 + 2, 7, None]),
@@ -52,16 +59,20 @@ def make_log():
         "history": lists([1, 2, 3, 4, None]),
         "tags": lists([*"abcd", None]),
         "likes": lists([*"cdef"]),
+        "liked": drawn([*"cg"]),
         "time": pa.array(seconds, pa.timestamp("s", "UTC")),
         "millis": seconds[::-1] * 1000,
     }
-    return pa.table(columns | {"click": random.random(ROWS) < sigmoid(user % 3 - 1.0)})
+    return pa.table(
+        columns | {"click": random.random(ROWS) < sigmoid(user % 3 - 1.0 + np.equal(columns["slot"], "top"))}
+    )
 
 
 LOG = make_log()
 ODD = {
-    "user": ["nobody", None, " u7 ", ""],
+    "user": ["nobody", None, f" {LOG['user'][0]} ", ""],
     "city": [normalize("NFD", "Zürich"), "TRUE", "padded", "7"],
+    "slot": ["rare"] * 4,
     "device": ["watch", None, "phone", "tv"],
     "site": [12345, -1, None, 10**17],
     "post": [2**62 + 3, 2**62 + 1, None, 8],
@@ -71,8 +82,9 @@ ODD = {
     "age": [None, -5, 1000, 40],
     "price_count": [None, 10**15, -1, 3],
     "history": [[], None, [9, 9, 1, None, 2, 3], [None]],
-    "tags": [["new", "new", "c", "c", "old"], [], None, [None, "d"]],
-    "likes": [["c", "new", "newer"], ["c"], [], [None, "d"]],
+    "tags": [["new", "new", "c", "c", "old", "a"], [], None, [None, "d"]],
+    "likes": [["c", "new", "newer", "a"], ["c", "g"], [], [None, "d"]],
+    "liked": ["e", "f", "new", None],
     "time": [None, datetime(2026, 10, 25, 3, 30), datetime(1969, 7, 20), datetime(2051, 6, 1, 23, 59)],
     "millis": [None, 1_792_890_000_000, 1_792_889_999_999, 0],
 }

@@ -68,7 +68,7 @@ def test_a_run_resumes_on_another_number_of_workers(one_worker, two_workers, fol
     shards = write_splits(folder, train=[8000], valid=[500], test=[50])
     epochs = train_in_two_runs(folder, shards, *[one_worker, two_workers][::order], "cluster.sharding=column_wise")
     assert epochs[1].loss < epochs[0].loss - 0.02
-    assert epochs[-1].auc > 0.75
+    assert epochs[-1].goal > 0.75
 
 
 def test_training_stops_early_and_scores_with_the_best_epoch(one_worker, folder):
@@ -79,7 +79,7 @@ def test_training_stops_early_and_scores_with_the_best_epoch(one_worker, folder)
     progress = Progress.read(folder / "dnn")
     best, last = progress.best.number, len(progress.finished)
     assert best < last < 50
-    assert roc_auc_score(*scores(folder, "dnn", shards)[::-1]) == pytest.approx(progress.best.auc, abs=1e-9)
+    assert roc_auc_score(*scores(folder, "dnn", shards)[::-1]) == pytest.approx(progress.best.goal, abs=1e-9)
     kept = {path.name for path in (folder / "dnn" / "checkpoints").iterdir()}
     assert kept == {f"weights-{best}", f"weights-{last}", f"state-{last}"}
 

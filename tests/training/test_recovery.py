@@ -87,7 +87,7 @@ def test_a_run_that_dies_in_mid_epoch_loses_and_repeats_no_row(one_worker, two_w
     saved = [rows for steps in first for rows in steps[recipe.steps : recipe.steps + 32]]
     assert np.sort(np.concatenate(saved + [rows for steps in second for rows in steps])).tolist() == list(range(40_001))
     resumed, unbroken = (Progress.read(folder / name).finished[-1] for name in ("broken", "unbroken"))
-    assert resumed.auc == pytest.approx(unbroken.auc, abs=0 if before == after else 0.001)
+    assert resumed.goal == pytest.approx(unbroken.goal, abs=0 if before == after else 0.001)
     assert resumed.loss == pytest.approx(unbroken.loss, abs=1e-12 if before == after else 0.002)
     assert {path.name for path in (folder / "broken" / "checkpoints").iterdir() if "step" in path.name} == set()
 
