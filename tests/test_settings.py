@@ -100,11 +100,11 @@ def test_a_warm_start_takes_one_pass_and_averages_evenly(overrides, l2):
 
 def test_a_new_setting_restarts_a_daily_model_only_once_it_leaves_its_default():
     class Later(DataSettings):
-        vectors: list[str] = []  # noqa: RUF012
+        pictures: list[str] = []  # noqa: RUF012
 
     today = settings()
     later = [
-        today.model_copy(update={"data": Later(**today.data.model_dump(), vectors=given)}) for given in ([], ["a"])
+        today.model_copy(update={"data": Later(**today.data.model_dump(), pictures=given)}) for given in ([], ["a"])
     ]
     assert [lineage(one) == lineage(today) for one in later] == [True, False]
 

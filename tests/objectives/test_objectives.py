@@ -114,6 +114,9 @@ def test_a_rankings_blend_is_no_worse_than_its_best_tower():
     ("columns", "overrides", "message"),
     [
         ({"y": [0, 3.5]}, (), "holds 3.5; .*objective=regression; for grades, objective=ranking; .*data.trials"),
+        ({"y": [0, 2]}, (), "holds 2;"),
+        ({"y": [1, None]}, (), "holds an empty cell;"),
+        ({"y": ["no", "maybe"]}, (), "holds 'maybe';"),
         ({"y": ["yes", "no"]}, ("objective=regression",), "give objective=binary"),
         ({"y": [1.0, np.inf]}, ("objective=regression",), "holds inf"),
         ({"y": [1.0, None]}, ("objective=regression",), "may be null only if there are several"),
@@ -141,3 +144,10 @@ def test_rates_in_one_file_and_counts_in_another_are_refused():
         summary.observe(read({"y": labels, "n": [4, 4]}, "data.trials=n"), [Span(0, name, 2)])
     with pytest.raises(UserError, match="both rates and counts of clicks, in a and b"):
         first.merge(second, data_settings("data.trials=n"))
+
+
+@pytest.mark.parametrize(
+    "pair", [[1, 0], [1, -1], [1.0, 0.0], [True, False], ["1.0", "0"], ["TRUE", "false"], ["Yes", "NO"], ["+1", "0"]]
+)
+def test_label_spellings(pair):
+    assert read({"y": pair}).truth.labels.tolist() == [1, 0]

@@ -91,21 +91,6 @@ def test_numbers_are_read_from_text():
         read("numbers", ["1.5", "free"])
 
 
-@pytest.mark.parametrize(
-    "pair", [[1, 0], [1.0, 0.0], [True, False], ["1.0", "0"], ["TRUE", "false"], ["Yes", "NO"], ["+1", "0"]]
-)
-def test_label_spellings(pair):
-    assert read("labels", pair).tolist() == [1, 0]
-
-
-@pytest.mark.parametrize(
-    ("values", "named"), [([0, 2], "2"), ([1, None], "an empty cell"), (["no", "maybe"], "'maybe'")]
-)
-def test_a_bad_label_is_named(values, named):
-    with pytest.raises(UserError, match=f"holds {named};"):
-        read("labels", values)
-
-
 @pytest.mark.parametrize("weight", [-0.5, None, float("nan"), float("inf")])
 def test_a_bad_weight_is_named(weight):
     with pytest.raises(UserError, match=r"'column' holds (-0.5|an empty cell|nan|inf); weights"):
