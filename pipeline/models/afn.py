@@ -50,11 +50,16 @@ class AFN(Tower):
     def normed_logs(self, embeddings: Tensor, values: Tensor) -> Tensor:
         """[rows, dim, fields]. In memory the fields come first, where BatchNorm is fast however few they are."""
         logs = embeddings if self.log_tables else embeddings.abs().clamp(min=EMBEDDING_FLOOR).log()
-        logs = (logs + values.log()[..., None]).transpose(0, 1)
-        normed = self.field_norm(logs.flatten(1)[None])
-        # A field that hardly varied in the last training rows can lie any number of deviations out in later ones.
-        bounded = nn.functional.hardtanh(normed, -self.log_bound, self.log_bound) if self.log_bound else normed
-        return bounded.view(logs.shape).permute(1, 2, 0)
+        logs = logs + values.log()[..., None]
+        # Each change of layout would be a node, and a single row's time goes by their number.
+        if torch.compiler.is_exporting():
+            return self._bounded(self.field_norm(logs)).mT
+        logs = logs.transpose(0, 1)
+        return self._bounded(self.field_norm(logs.flatten(1)[None])).view(logs.shape).permute(1, 2, 0)
+
+    def _bounded(self, normed: Tensor) -> Tensor:
+        """A field that hardly varied in the last training rows can lie any number of deviations out in later ones."""
+        return nn.functional.hardtanh(normed, -self.log_bound, self.log_bound) if self.log_bound else normed
 
     def suit_to_data(self, spread: float, numbers: Sequence[int]) -> None:
         """A number moves all dimensions alike, and many such would drown the ids. Together they start as one field."""

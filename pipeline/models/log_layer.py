@@ -19,7 +19,7 @@ class LogLayer(nn.Module):
 
     def crosses(self, logs: Tensor) -> Tensor:
         """logs [rows, dim, fields] -> [rows, neurons, dim]."""
-        exponents = (logs @ self.orders.T).mT
+        exponents = self.orders @ logs.mT
         if not self.training:
             return exponents.clamp(-MAX_EXPONENT, MAX_EXPONENT).exp()
         # The gradient passes through the bound, so training can pull a runaway exponent back.
