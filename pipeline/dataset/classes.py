@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.dataset.splits import CLASS_STREAM, uniform
 from pipeline.dataset.staging import StagedBlock
 from pipeline.evaluation.truth import Truth, of_label
 from pipeline.features.histograms import by_label, scrambled
@@ -13,11 +12,9 @@ from pipeline.models.labels import Label
 from pipeline.settings.data import DataSettings
 
 
-def classes_of(truth: Truth, labels: Sequence[Label], rows: NDArray[np.int64]) -> NDArray[np.int8]:
-    """[labels, rows]. A rate gives one impression that is drawn from it, and a null no click."""
-    draws = uniform(rows, CLASS_STREAM)
-    bounds = (draws if label.objective == "binary" else label.threshold for label in labels)
-    return np.array([of_label(truth.labels, place) > bound for place, bound in enumerate(bounds)], np.int8)
+def classes_of(truth: Truth, labels: Sequence[Label]) -> NDArray[np.int8]:
+    """[labels, rows]. A null is no click."""
+    return np.array([of_label(truth.labels, place) > label.threshold for place, label in enumerate(labels)], np.int8)
 
 
 def fingerprints_of(truth: Truth) -> NDArray:

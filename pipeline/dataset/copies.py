@@ -15,6 +15,8 @@ from pipeline.readers.cells import Cells
 SAMPLE_ROWS = 2**16
 # With fewer, to hold any of them out whole would hide a part of the log from training.
 FEW_DISTINCT_ROWS = 200
+# Of the rows that repeat. Chance gives at most a half.
+PAIRED_SHARE = 0.75
 
 
 def row_hashes(columns: Iterable[Cells], rows: int) -> NDArray[np.int64]:
@@ -59,4 +61,7 @@ def are_copies(amounts: NDArray) -> bool:
 
 def are_aggregated(amounts: NDArray) -> bool:
     """Whether equal rows come as one for the clicks and one for the rest. Apart, each would belie the other."""
-    return bool(len(amounts) >= FEW_DISTINCT_ROWS and amounts.max() == 1 and amounts.all(axis=1).any())
+    repeated = amounts[amounts.sum(axis=1) > 1]
+    return bool(
+        len(amounts) >= FEW_DISTINCT_ROWS and len(repeated) and (repeated == 1).all(axis=1).mean() > PAIRED_SHARE
+    )

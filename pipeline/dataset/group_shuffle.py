@@ -15,7 +15,7 @@ from upath import UPath
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import Shard, write_shard
 from pipeline.dataset.shuffle import CHUNK_ROWS
-from pipeline.dataset.splits import uniform
+from pipeline.dataset.splits import GROUP_STREAM, uniform
 from pipeline.dataset.staging import Tasks
 from pipeline.errors import UserError
 from pipeline.features.histograms import run_starts
@@ -37,7 +37,7 @@ class Spill(Shard):
 
 def spill(folder: UPath, rows: Rows, seed: int, level: int = 0) -> Spill:
     assert rows.group is not None
-    numbers = uniform(rows.group, seed)
+    numbers = uniform(rows.group, seed, GROUP_STREAM)
     order = np.lexsort([rows.row, rows.group, numbers])
     shard = write_shard(folder / str(level), rows[order], row_group_size=CHUNK_ROWS, compression=None)
     return Spill(shard.name, shard.rows, numbers[order[::CHUNK_ROWS]].tolist(), level)
@@ -71,7 +71,7 @@ def _gather(
         first, stop = np.searchsorted(one.firsts, [low, high]).tolist()
         chunks = list(range(max(first - 1, 0), max(stop, 1)))
         table = read_parquet(folders[0] / str(one.level) / one.name, row_groups=chunks)
-        numbers = uniform(table["group"].to_numpy(), data.seed)
+        numbers = uniform(table["group"].to_numpy(), data.seed, GROUP_STREAM)
         tables.append(table.filter((numbers >= low) & (numbers < high)))
     if not (table := pa.concat_tables(tables)):
         return None

@@ -26,6 +26,7 @@ from pipeline.features.inputs import INPUTS, Input, Uses, collect_texts, infer_i
 from pipeline.features.leaks import Leak
 from pipeline.features.past_rates import PastRate
 from pipeline.features.profile import ColumnBlock
+from pipeline.features.vectors import Vector, fit_vector
 from pipeline.formats.parquet import write_parquet
 from pipeline.models.labels import Label
 from pipeline.readers.cell_format import CellFormat
@@ -103,15 +104,19 @@ def leaking_labels(
     def column(place: int) -> Iterator[ColumnBlock]:
         for block in blocks:
             truth, is_training = block.targets(data).truth, block.roles() < 2
-            classes = classes_of(truth, labels, block.row_numbers())[place]
+            classes = classes_of(truth, labels)[place]
             yield (
                 block.cells(field.column),
                 np.where(is_training & ~np.isnan(truth.labels[:, place]), classes, 2),
                 block.spans,
             )
 
-    found = (grow_field(field, column(place), 1, data).gives_label_away for place in range(len(labels)))
-    return [label.column for label, leak in zip(labels, found, strict=True) if leak == Leak.PREDICTS]
+    def leak(place: int) -> Leak:
+        if isinstance(field, Vector):
+            return fit_vector(field.column, len(field.means), partial(column, place))[1]
+        return grow_field(field, column(place), 1, data).gives_label_away
+
+    return [label.column for place, label in enumerate(labels) if leak(place) == Leak.PREDICTS]
 
 
 def describe_input(

@@ -98,6 +98,8 @@ class StagedData:
             for shard, rows in group_shuffle.shuffle(own, shard_rows, folders, data, run_tasks):
                 shards[split].append(shard)
                 largest_group = max(largest_group, rows)
+        if largest_group == 1:
+            raise UserError(f"Each row has a {data.group!r} of its own, so objective=ranking has nothing to order.")
         if not data.ranks:
             dealt = [
                 (split, part) for split, own in spills.items() for part in shuffle.deal(own, shard_rows, data.seed)
@@ -245,7 +247,7 @@ def refuse_leaks(
     run_tasks: Tasks,
 ) -> None:
     """`found` are of the first label. A cross of a column that is named, or vouched for, is not named again."""
-    least = Leak.ONE_SIDED if data.objectives == ["binary"] else Leak.PREDICTS
+    least = Leak.ONE_SIDED if data.objectives == ["binary"] and not labels[0].threshold else Leak.PREDICTS
     leaks = {labels[0].column: dict.fromkeys(name for name, leak in found.items() if leak >= least)}
     if len(labels) > 1:
         fields, leaks = [field for field in encoder.fields if not isinstance(field, PastRate)], defaultdict(dict)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from pipeline.dataset.rows import Rows
-from pipeline.dataset.splits import uniform
+from pipeline.dataset.splits import GROUP_STREAM, uniform
 from pipeline.features.histograms import run_starts
 from pipeline.formats.migrations import migrated_shard
 from pipeline.formats.parquet import read_parquet, write_parquet
@@ -48,7 +48,7 @@ class ShardSlice:
         order = ends = np.arange(len(rows))
         if self.seed is not None:
             assert rows.group is not None
-            order = np.lexsort([rows.group, uniform(rows.group, *self.seed)])
+            order = np.lexsort([rows.group, uniform(rows.group, *self.seed, GROUP_STREAM)])
             bounds = np.append(run_starts(rows.group[order]), len(rows))
             ends = (bounds[1:] - 1).repeat(np.diff(bounds))
         chosen = slice(*np.searchsorted(ends, [self.start, self.stop]))

@@ -34,7 +34,7 @@ class SplitSummary(TypedDict):
     rows: int
     # Of the first label, if that is binary.
     clicks: int
-    # For each label: its weighted mean; and its clicks or non-clicks, whichever are fewer, or else half its rows.
+    # For each label: its weighted mean; and its clicks or non-clicks, whichever are fewer, or its rows that are not 0.
     means: NotRequired[list[float]]
     events: NotRequired[list[float]]
     # The impressions, with data.trials.
@@ -51,11 +51,11 @@ class SplitSummary(TypedDict):
 class SplitCounts:
     # [split, or what stands in place of one; rows, impressions, weight]
     totals: NDArray[np.float64]
-    # [the same; label; impressions or weight; all of it, or times the label]
+    # [the same; label; impressions or weight; all of it, or times the label]. Impressions take any amount but 0 for a click.
     sums: NDArray[np.float64]
     # [split, label, least and greatest], of the rows with weight.
     ranges: NDArray[np.float64]
-    # Of each label that is not binary.
+    # By the label's place.
     training_labels: dict[int, Histogram]
     catch_up_rows: int = 0
     # [split, first and last]
@@ -81,13 +81,12 @@ class SplitCounts:
         sums, ranges, histograms = [], np.full((len(SPLITS), len(data.labels), 2), np.nan), {}
         for place, objective in enumerate(data.objectives):
             known, own = truth.of_label(place)
-            factors = np.ones(len(own.labels)) if own.trials is None else own.trials, own.amounts
-            sums.append(
-                [[np.bincount(splits[known], one * part, DRAWN) for part in (1, own.labels)] for one in factors]
-            )
+            counted = np.ones(len(own.labels)) if own.trials is None else own.trials
+            clicks = counted * (own.labels if objective == "binary" else own.labels != 0)
+            parts = (counted, clicks), (own.amounts, own.amounts * own.labels)
+            sums.append([[np.bincount(splits[known], part, DRAWN) for part in pair] for pair in parts])
             _note_ranges(ranges[:, place], np.where(own.amounts > 0, splits[known], DRAWN), own.labels)
-            if objective != "binary":
-                histograms[place] = histogram_of(to_ordered(own.labels[splits[known] == TRAIN]))
+            histograms[place] = histogram_of(to_ordered(own.labels[splits[known] == TRAIN]))
         totals = np.column_stack([np.bincount(splits, one, DRAWN) for one in (None, truth.trials, truth.amounts)])
         return cls(totals, np.moveaxis(np.array(sums, np.float64), -1, 0), ranges, histograms, int(is_caught_up.sum()))
 
@@ -146,8 +145,8 @@ class SplitCounts:
             if not least < greatest or (split in HELD_OUT and sums[0, 0] < MIN_HELD_OUT_ROWS):
                 return (
                     f"The {split} split of {sources.describe(split)} cannot be evaluated: it has {sums[0, 0]:,.0f} "
-                    f"rows with {data.label_columns[place]!r}, from {least:g} to {greatest:g}. Each split needs a "
-                    f"label that varies, and a held-out one {MIN_HELD_OUT_ROWS} rows."
+                    f"rows with {data.label_columns[place]!r}. Each split needs a label that varies, and a held-out "
+                    f"one {MIN_HELD_OUT_ROWS} rows" + (", in groups that no other split has." if data.ranks else ".")
                 )
         return None
 
@@ -157,7 +156,7 @@ class SplitCounts:
             counts, clicks = self.sums[index, :, 0].T
             splits[split] = {"rows": int(self.rows[index]), "clicks": round(clicks[0] * is_binary[0])}
             splits[split]["means"] = self.means(index)
-            splits[split]["events"] = np.where(is_binary, np.minimum(clicks, counts - clicks), counts / 2).tolist()
+            splits[split]["events"] = np.minimum(clicks, np.where(is_binary, counts - clicks, counts / 2)).tolist()
             if data.trials:
                 splits[split]["trials"] = round(self.totals[index, 1])
             if not np.isnan(times).any():

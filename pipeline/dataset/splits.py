@@ -23,7 +23,7 @@ MIN_TRAINING_SHARE = 1 / 3
 # Of train, valid and test; they add up to 1.
 type Shares = tuple[float, ...]
 
-_SPLIT_STREAM, _ORDER_STREAM, _SAMPLING_STREAM, UNSEEN_STREAM, CLASS_STREAM = range(5)
+_SPLIT_STREAM, _ORDER_STREAM, _SAMPLING_STREAM, UNSEEN_STREAM, GROUP_STREAM = range(5)
 
 
 def uniform(rows: NDArray[np.int64], *seed: int) -> NDArray[np.float64]:

@@ -58,7 +58,7 @@ class Splitter:
             is_thin = counts.rows[UNSCORED] > counts.rows[1 : len(SPLITS)].sum() and self.data.split != "time"
             if not (problem := counts.problem(self.sources, self.data)) and not is_thin:
                 labels = labels or counts.fitted_labels(self.data)
-                if labels[0].objective != "binary":
+                if labels[0].threshold:
                     list(self.run_tasks(self.blocks, _classify, labels, self.data))
                 return rule, counts, labels
         raise UserError(problem)
@@ -121,7 +121,8 @@ class Splitter:
         for name, (seconds, counts) in times.items():
             return UserError(
                 f"Column {name!r} holds {describe_time(int(seconds[counts.argmax()]))} in most or all of {files}, so "
-                "the rows cannot be split by time. Give data.split=group or data.split=random."
+                "the rows cannot be split by time. Give data.split=group"
+                + ("." if self.data.ranks else " or data.split=random.")
             )
         return UserError(f"No column of {files} was found to date its rows. Name one in data.date.")
 
@@ -193,7 +194,7 @@ def _straddling_groups(
 def _assign(block: StagedBlock, scopes: Mapping[str, Scope], rule: SplitRule, data: DataSettings) -> SplitCounts:
     """Stores each row's split, and its time, beside the block."""
     targets = block.targets(data)
-    labels, fixed = classes_of(targets.truth, data.labels, block.row_numbers())[0], scopes[block.source](targets)
+    labels, fixed = classes_of(targets.truth, data.labels)[0], scopes[block.source](targets)
     units, dealt = _dealt(block, targets, rule, data)
     splits = np.where(fixed == DRAWN, dealt, fixed)
     is_spare = is_thinned(block.row_numbers(), labels, data.seed, data.negative_rate)
@@ -213,5 +214,5 @@ def _assign(block: StagedBlock, scopes: Mapping[str, Scope], rule: SplitRule, da
 
 def _classify(block: StagedBlock, labels: Sequence[Label], data: DataSettings) -> None:
     """Again, now that the training rows have told the first label's threshold."""
-    roles, classes = block.get("roles"), classes_of(block.targets(data).truth, labels, block.row_numbers())
+    roles, classes = block.get("roles"), classes_of(block.targets(data).truth, labels)
     block.put("roles", roles - roles % 2 + classes[0])

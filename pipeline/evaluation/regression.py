@@ -97,7 +97,7 @@ def paired_gaps(blocks: PairedBlocks, label: Label) -> list[Gap]:
 
 
 def fit_blend(towers: Sequence[str], blocks: TowerBlocks, label: Label, training_mean: float, rows: int) -> Combiner:
-    """Its mean is the training rows', but for as much of these rows' difference as chance does not explain.
+    """Its mean is the training rows', but for as much of these rows' difference as is beyond chance, or explained.
 
     With a heavy tail, the mean of a tenth of the rows may be several percent off.
     """
@@ -111,7 +111,10 @@ def fit_blend(towers: Sequence[str], blocks: TowerBlocks, label: Label, training
     centred, pull = moments[:-1, :-1] - total * np.outer(means, means), CAUTIOUS_STRENGTH * np.eye(len(towers))
     weights = np.linalg.solve(centred[:-1, :-1] + pull, centred[:-1, -1] + pull.mean(axis=1))
     beyond_chance = 1 - 4 * squares / total**2 / (means[-1] ** 2 or 1e-300)
-    target = training_mean + deviation * means[-1] * max(beyond_chance, count / (count + rows))
+    errors = np.append(weights, -1)
+    unexplained = min(errors @ centred @ errors / centred[-1, -1], 1)
+    pulled = unexplained * (1 - max(beyond_chance, count / (count + rows)))
+    target = training_mean + deviation * means[-1] * (1 - pulled)
     named: dict = dict(zip(towers, weights.tolist(), strict=True))
     bias = float(target - weights @ (training_mean + deviation * means[:-1]))
     # The floor raises the mean.

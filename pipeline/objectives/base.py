@@ -61,7 +61,7 @@ class Objective:
 
     def fitted(self, values: NDArray, counts: NDArray) -> Label:
         """From the training rows' ascending values."""
-        return self.label
+        raise NotImplementedError
 
     def offset(self, mean: float) -> float:
         """The score of a model that knows only the label's mean."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from pipeline.evaluation.combiner import Combiner, fit_cautious_combiner, fit_combiner
 from pipeline.evaluation.metrics import Metrics, paired_gaps, sigmoid
 from pipeline.evaluation.truth import Gap, PairedBlocks, TowerBlocks
-from pipeline.objectives.base import BlendContext, Objective
+from pipeline.models.labels import Label
+from pipeline.objectives.base import BlendContext, Objective, threshold_and_span
 from pipeline.readers.cells import Cells
 
 
@@ -29,6 +31,11 @@ class Binary(Objective):
                 "objective=regression; for grades, objective=ranking; for counts of clicks, data.trials.",
             )
         return numbers
+
+    def fitted(self, values: NDArray, counts: NDArray) -> Label:
+        if np.isin(values, (0, 1)).all():
+            return self.label
+        return replace(self.label, threshold=threshold_and_span(values, counts)["threshold"])
 
     def offset(self, mean: float) -> float:
         return math.log(mean / (1 - mean))

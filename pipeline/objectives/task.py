@@ -101,7 +101,8 @@ class TaskMetrics:
 
     @property
     def is_defined(self) -> bool:
-        return all(metrics.is_defined for metrics in self.parts)
+        """For any label."""
+        return any(metrics.is_defined for metrics in self.parts)
 
     def result(self) -> dict[str, Any]:
         """Of the labels whose metrics these rows define."""

@@ -85,7 +85,7 @@ class FitSettings(Section):
     def _check(self) -> Self:
         if self.train.batch_size is not None and self.train.batch_size < 2 * self.cluster.workers:
             raise ValueError("train.batch_size is global, and must give each of cluster.workers two rows")
-        if len(self.train.label_weights) not in (0, len(self.data.objectives)):
+        if self.data.label and len(self.train.label_weights) not in (0, len(self.data.objectives)):
             raise ValueError("train.label_weights needs one number for each label, or none")
         if self.cluster.triton and not self.cluster.gpus:
             raise ValueError("cluster.triton=true needs cluster.gpus=true")

@@ -54,7 +54,10 @@ class Backtest(Document):
 
 
 def backtest(settings: BacktestSettings) -> None:
-    terminal, asked = Terminal(), settings.model_dump(mode="json", exclude={"cluster", "run", "mlflow"})
+    terminal, asked = (
+        Terminal(),
+        settings.model_dump(mode="json", exclude={"cluster", "run", "mlflow"}, exclude_defaults=True),
+    )
     run = Run(locate(settings.run.dir or f"runs/backtest-{fingerprint(asked)[:10]}"), settings.run.overwrite)
     run.claim()
     with locked(run.folder), closing(Cluster(settings.cluster, run.folder / "logs")) as cluster:

@@ -9,6 +9,7 @@ import torch
 from pipeline.dataset.manifest import Prepared
 from pipeline.dataset.shards import Shard
 from pipeline.errors import UserError
+from pipeline.models.labels import Label
 from pipeline.models.schema import Feature, Table
 from pipeline.run.folder import Run
 from pipeline.run.terminal import Terminal
@@ -69,7 +70,11 @@ def _described(settings: PlanSettings) -> Prepared:
     """What `prepare` would have recorded."""
     tables = enumerate(settings.schema_.tables.items())
     features = [Feature(column, "id", Table(number, rows)) for number, (column, rows) in tables]
-    return Prepared(features=features, shards={"train": [Shard("all", settings.schema_.rows)]})
+    return Prepared(
+        features=features,
+        labels=settings.data.labels or [Label()],
+        shards={"train": [Shard("all", settings.schema_.rows)]},
+    )
 
 
 def _plan(name: str, recipe: Recipe, settings: PlanSettings) -> Plan:

@@ -8,6 +8,8 @@ from pipeline.training.recipe import Recipe
 
 def count_parameters(name: str, recipe: Recipe) -> dict[str, int]:
     """Of the tower and of its tables. Refuses a tower that does not suit the data."""
+    if len(recipe.label_weights) != len(recipe.prepared.labels):
+        raise UserError(f"train.label_weights needs one number for each of the {len(recipe.prepared.labels)} labels.")
     try:
         with torch.random.fork_rng(devices=[]):
             tower = recipe.new_tower()

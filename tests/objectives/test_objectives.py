@@ -102,6 +102,18 @@ def test_an_amounts_blend_has_the_mean_of_all_rows_unless_the_newest_differ_beyo
     assert total(3 / labels.mean()) == pytest.approx(3, abs=0.1)
 
 
+def test_a_blend_keeps_a_mean_that_the_features_explain():
+    random = np.random.default_rng(0)
+    means = random.normal(1, 10, 100)
+    blocks = [({"exact": means}, Truth(means + random.normal(0, 0.1, 100), np.ones(100)))].copy
+    blend = (
+        Task([Label("y", "regression", 5)])
+        .objectives[0]
+        .blend(["exact"], blocks, BlendContext(10**6, 0, 0, True, True, False))
+    )
+    assert blend.logits({"exact": means}) == pytest.approx(means, abs=0.1)
+
+
 def test_a_rankings_blend_is_no_worse_than_its_best_tower():
     random = np.random.default_rng(0)
     labels = (random.random(2000) < 0.2).astype(float)

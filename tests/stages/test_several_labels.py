@@ -116,12 +116,40 @@ def test_a_column_that_gives_a_later_label_away_is_refused(tmp_path):
         run_stage("prepare", tmp_path / "run", f"data.train={path}", *LABELS)
 
 
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (("data.label=y", "data.trials=n", "data.ignore=[v]"), "'y' is given away by 'ctr'"),
+        (("data.label=[other,ctr]", "data.ignore=[y]"), "'ctr' is given away by 'v'"),
+        (("data.label=other", "objective=ranking", "data.group=row"), "Each row has a 'row' of its own"),
+    ],
+)
+def test_rates_vectors_and_groups_that_make_the_metrics_meaningless_are_refused(tmp_path, overrides, message):
+    random, trials = np.random.default_rng(0), np.full(900, 200)
+    clicks, columns = (
+        random.integers(0, 40, 900),
+        {"row": np.arange(900), "other": random.integers(0, 2, 900), "n": trials},
+    )
+    vectors = list(np.column_stack([clicks >= 20, random.random(900)]))
+    pq.write_table(
+        pa.table(columns | {"y": clicks, "ctr": clicks / trials, "v": vectors}), path := tmp_path / "log.parquet"
+    )
+    with pytest.raises(UserError, match=message):
+        run_stage("prepare", tmp_path / "run", f"data.train={path}", *overrides)
+
+
 def test_counts_and_weighted_pairs_of_rows_train_as_their_impressions_would(tmp_path, capsys):
     random, (site, ad) = np.random.default_rng(0), np.divmod(np.arange(900), 30)
     rates, trials = 1 / (1 + np.exp(1.5 - AD_EFFECTS[ad] / 2 - site % 2)), random.integers(50, 400, 900)
     clicks = random.binomial(trials, rates)
     counts = pa.table({"site": site.astype(str), "ad": ad.astype(str), "y": clicks, "n": trials})
-    pairs = pa.concat_tables([changed(counts, y=0 * ad + 1, n=clicks), changed(counts, y=0 * ad, n=trials - clicks)])
+    pairs = pa.concat_tables(
+        [
+            changed(counts, y=0 * ad + 1, n=clicks),
+            changed(counts, y=0 * ad, n=trials - clicks),
+            changed(counts, y=0 * ad)[:1],
+        ]
+    )
     for table, setting in ((counts, "trials"), (pairs, "weight")):
         pq.write_table(table, path := tmp_path / f"{setting}.parquet")
         run = run_stage(
