@@ -49,6 +49,10 @@ def play_time(root: Path) -> Case:
     return _kuairand(root, ["play_time_ms"], "regression")
 
 
+def clicks(root: Path) -> Case:
+    return _kuairand(root, ["is_click"], "binary")
+
+
 def kuairand(root: Path) -> Case:
     return _kuairand(root, ["is_click", "long_view", "is_like"], "binary")
 
@@ -93,5 +97,5 @@ def census(root: Path) -> Case:
 
 
 CASES: dict[str, Callable[[Path], Case]] = {
-    case.__name__: case for case in (play_time, revenue, click_outs, mq2008, census, kuairand)
+    case.__name__: case for case in (play_time, revenue, click_outs, mq2008, census, kuairand, clicks)
 }

@@ -51,7 +51,8 @@ class SplitSummary(TypedDict):
 class SplitCounts:
     # [split, or what stands in place of one; rows, impressions, weight]
     totals: NDArray[np.float64]
-    # [the same; label; impressions or weight; all of it, or times the label]. Impressions take any amount but 0 for a click.
+    # [the same; label; impressions or weight; all of it, or times the label]
+    # Impressions take any amount but 0 for a click.
     sums: NDArray[np.float64]
     # [split, label, least and greatest], of the rows with weight.
     ranges: NDArray[np.float64]
