@@ -50,6 +50,13 @@ def standing_worker(shared_ray, one_worker):
         yield
 
 
+@pytest.fixture(scope="module")
+def undrawn():
+    """Reports without their charts, which take longer than a small model's training."""
+    with patch("pipeline.report.charts.svg", lambda *_: ""):
+        yield
+
+
 def shared_folder(variable, name):
     folder = Path(os.environ.get(variable, Path(__file__).parents[2] / "shared" / name))
     return folder if folder.is_dir() else pytest.skip(f"needs {folder}; {variable} names another folder")

@@ -18,6 +18,8 @@ import pipeline
 from pipeline.errors import UserError
 from tests.daily_log import day_rows
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 README = Path(__file__).parents[1] / "README.md"
 QUICK = ["towers=[lr]", "train.epochs=1"]
 BEFORE = """

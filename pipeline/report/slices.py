@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.dataset.logits import read_shuffled_logits
+from pipeline.dataset.logits import SHUFFLED_LOGITS, read_shuffled_logits
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, read_slice
 from pipeline.dataset.shuffled import SHUFFLED
@@ -29,6 +29,8 @@ def importance(run: Run, combiner: Combiner) -> dict[str, Any] | None:
     if not (prepared := run.prepared.finished()).shuffled:
         return None
     names, task, folders = prepared.feature_schema.raw_columns, prepared.task, run.tower_folders(combiner.weights)
+    if not all(SHUFFLED_LOGITS in run.tower(name).finished().files for name in folders):
+        return None
     towers = {name: read_shuffled_logits(folder, len(names)) for name, folder in folders.items()}
     count = min(len(logits[0]) for logits in towers.values())
     truth = read_slice(run.prepared.folder, ShardSlice(SHUFFLED, prepared.shuffled.name, 0, count)).truth

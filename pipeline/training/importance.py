@@ -12,6 +12,7 @@ from pipeline.training.recipe import Recipe
 
 # It may take this many multiplications, about a second's; or as many as scoring this share of the training rows.
 PRODUCTS, TRAINING_SHARE = 2**35, 0.1
+FEWEST_ROWS = 64
 
 
 def score_shuffled(engine: Engine, recipe: Recipe, stored: Rows, folder: UPath, batch_rows: int) -> None:
@@ -20,7 +21,11 @@ def score_shuffled(engine: Engine, recipe: Recipe, stored: Rows, folder: UPath, 
     affordable = max(
         PRODUCTS / sum(weights.numel() for weights in engine.tower.parameters()), TRAINING_SHARE * recipe.rows
     )
-    versions, logits = versions_of(stored, max(int(affordable / len(columns)), LEAST_ROWS)), {}
+    # Few rows tell little, so it takes more; but time would then grow with the square of the columns.
+    count = int(max(affordable, min(LEAST_ROWS * len(columns), recipe.rows)) / len(columns))
+    if count < FEWEST_ROWS:
+        return
+    versions, logits = versions_of(stored, count), {}
     for place in range(rank, rank + len(columns) + -len(columns) % workers, workers):
         rows = with_shuffled(versions, recipe.schema, columns[place]) if place < len(columns) else stored[:0]
         batches = (rows[start : start + batch_rows] for start in range(0, len(versions[0]), batch_rows))

@@ -8,7 +8,6 @@ from pipeline.models.ops.tuning import tuned
 from pipeline.models.schema import Feature, Schema, Table
 from pipeline.models.tower import Tower
 from tests.models.test_formulas import make_tower
-from tests.support import TOWERS
 
 # Kinds in any order, and a table that two features share.
 ITEMS = Table(0, 9)
@@ -55,9 +54,10 @@ def test_each_feature_finds_its_own_table_and_place():
     assert torch.equal(user.vectors, expected[3])
 
 
-@pytest.mark.parametrize("name", TOWERS)
+@pytest.mark.parametrize("name", ["afn", "can"])
 def test_a_plain_tower_exports_with_a_dynamic_batch_and_scores_as_its_tuned_form(name):
-    pairs = {"din": ["pairs=[[item,seen]]"], "can": ["pairs=[[item,seen],[item,user]]"]}.get(name, [])
+    """These two have tuned layers of their own. test_every_tower.py exports them all, on to ONNX."""
+    pairs = ["pairs=[[item,seen],[item,user]]"] * (name == "can")
     scorer, rows = Scorer(make_tower(name, *pairs, schema=SCHEMA).float()), {0: Dim("rows")}
     program = export(scorer, make_batch(7), dynamic_shapes=(rows, [{0: Dim("items")}], [rows], rows))
     assert "mkldnn" not in str(program)

@@ -13,7 +13,7 @@ from pipeline.training.progress import Progress
 from tests.support import copy_run, damage, run_predict, run_stage, snapshot
 from tests.training.harness import run_epochs
 
-pytestmark = pytest.mark.usefixtures("standing_worker")
+pytestmark = pytest.mark.usefixtures("undrawn", "standing_worker")
 
 SMALL = "data.synthetic.rows=2000", "towers=[dnn]", "towers.dnn.hidden=[8]", "train.epochs=2"
 ROWS = generate_chunk("small", 50, 0, 0)

@@ -18,6 +18,8 @@ from pipeline.errors import UserError
 from pipeline.evaluation.metrics import sigmoid
 from tests.support import run_stage, served
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 ROWS, START = 3000, 1_772_000_000
 CITIES = ["Zürich", " padded ", "東京\u3000", "007", "true", "NA", None, "a b"]
 OVERRIDES = (

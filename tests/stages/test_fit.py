@@ -13,6 +13,8 @@ from pipeline.errors import UserError
 from pipeline.evaluation.metrics import sigmoid
 from tests.support import SMALL_RUN, copy_run, held_elsewhere, metrics_of, run_stage, snapshot
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def held_out(run, split):
     """The split's raw rows, and their numbers."""

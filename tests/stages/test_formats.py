@@ -11,14 +11,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline import load_model
+from pipeline import export, load_model
 from pipeline.serving.manifest import ModelManifest
 from pipeline.stages.compare import Comparison
 from pipeline.stages.retrain import retrain
 from pipeline.storage import locate
 from pipeline.training.checkpoints import open_checkpoint
 from tests.daily_log import changed, date, day_rows, write_day
-from tests.support import metrics_of, run_predict, run_stage, settings, snapshot
+from tests.support import metrics_of, run_predict, run_stage, served, settings, snapshot
+
+pytestmark = pytest.mark.usefixtures("undrawn")
 
 FORMATS = Path(__file__).parents[1] / "formats"
 # Format 2's registry has two days of `every_kind`, trained with these. Its logs and configs were left out.
@@ -152,3 +154,12 @@ def test_a_stored_comparison_is_recognised_and_tabulated_again(tmp_path, capsys)
         job.compare()
     assert "already trained" in capsys.readouterr().out
     assert table.read_text() == stored
+
+
+def test_a_model_of_several_labels_with_a_vector_a_shared_table_and_texts_scores_and_exports_as_it_did(tmp_path):
+    with tarfile.open(FORMATS / "5" / "labels.tar.gz") as archive:
+        archive.extractall(tmp_path)
+    rows, model = pq.read_table(tmp_path / "scored.parquet"), load_model(tmp_path / "model")
+    [graph] = served(export(model, tmp_path / "onnx"), rows.to_pydict())
+    for name, scores in model.predict(rows).items():
+        assert [scores, graph[name]] == [pytest.approx(rows[name].to_numpy(), rel=1e-5, abs=1e-5)] * 2

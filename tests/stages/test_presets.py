@@ -8,7 +8,7 @@ import pytest
 from pipeline.features.encoder import Encoder
 from tests.support import metrics_of, prepared_rows, run_predict, run_stage
 
-pytestmark = pytest.mark.usefixtures("standing_worker")
+pytestmark = pytest.mark.usefixtures("undrawn", "standing_worker")
 
 RANDOM = np.random.default_rng(0)
 QUICK = "towers=[dnn]", "train.epochs=1"

@@ -27,7 +27,7 @@ from pipeline.training.recipe import Recipe
 from tests.daily_log import ADS_PER_DAY, changed, date, day_rows, shuffled_labels, write_day
 from tests.support import damage, prepared_rows, run_predict, served, settings, snapshot
 
-pytestmark = pytest.mark.usefixtures("standing_worker")
+pytestmark = pytest.mark.usefixtures("standing_worker", "undrawn")
 
 PROBE, BAD_DAY = day_rows(7, 3000), 4
 

@@ -12,6 +12,8 @@ from pipeline import load_model
 from pipeline.evaluation.metrics import sigmoid
 from tests.support import metrics_of, run_predict, run_stage
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 FILES, FILE_ROWS, TEST_ROWS = 4, 10_000, 1000
 OVERRIDES = (
     *("data.label=click", "data.weight=weight", "data.group=user.id", "data.negative_rate=0.4", "data.hashed=[ad]"),
