@@ -10,7 +10,7 @@ from pipeline.evaluation.combiner import CAUTIOUS_STRENGTH, Combiner
 from pipeline.evaluation.truth import Gap, PairedBlocks, TowerBlocks, Truth
 from pipeline.models.labels import Label
 
-BIAS_STEPS = 8
+BIAS_STEPS, CHANCE_ERRORS = 8, 2
 
 
 def predictions(scores: NDArray, label: Label) -> NDArray[np.float64]:
@@ -97,7 +97,7 @@ def paired_gaps(blocks: PairedBlocks, label: Label) -> list[Gap]:
 
 
 def fit_blend(towers: Sequence[str], blocks: TowerBlocks, label: Label, training_mean: float, rows: int) -> Combiner:
-    """Its mean is the training rows', but for as much of these rows' difference as is beyond chance, or explained.
+    """The towers have the training rows' mean. Its bias follows these rows only as far as they differ beyond chance.
 
     With a heavy tail, the mean of a tenth of the rows may be several percent off.
     """
@@ -110,11 +110,10 @@ def fit_blend(towers: Sequence[str], blocks: TowerBlocks, label: Label, training
     means, total = moments[-1, :-1] / moments[-1, -1], moments[-1, -1]
     centred, pull = moments[:-1, :-1] - total * np.outer(means, means), CAUTIOUS_STRENGTH * np.eye(len(towers))
     weights = np.linalg.solve(centred[:-1, :-1] + pull, centred[:-1, -1] + pull.mean(axis=1))
-    beyond_chance = 1 - 4 * squares / total**2 / (means[-1] ** 2 or 1e-300)
-    errors = np.append(weights, -1)
-    unexplained = min(errors @ centred @ errors / centred[-1, -1], 1)
-    pulled = unexplained * (1 - max(beyond_chance, count / (count + rows)))
-    target = training_mean + deviation * means[-1] * (1 - pulled)
+    errors = np.append(-weights, 1)
+    missed, noise = errors @ means, errors @ centred @ errors / total * squares / total**2
+    followed = max(1 - CHANCE_ERRORS**2 * noise / (missed**2 or 1e-300), count / (count + rows))
+    target = training_mean + deviation * (means[-1] - (1 - followed) * missed)
     named: dict = dict(zip(towers, weights.tolist(), strict=True))
     bias = float(target - weights @ (training_mean + deviation * means[:-1]))
     # The floor raises the mean.

@@ -4,7 +4,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -19,13 +18,14 @@ from upath import UPath
 from pipeline.dataset.logits import write_logits
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, even_bounds, scoring_rounds, training_slices
-from pipeline.dataset.shuffled import SHUFFLED, versions_of
+from pipeline.dataset.shuffled import SHUFFLED
 from pipeline.dataset.splits import CATCH_UP, HELD_OUT, shuffled_order
 from pipeline.objectives.task import TaskMetrics
 from pipeline.training import checkpoints, new_ids
 from pipeline.training.batches import GroupStream, RowStream
 from pipeline.training.engine import Engine
 from pipeline.training.importance import score_shuffled
+from pipeline.training.means import Means
 from pipeline.training.position import Position
 from pipeline.training.progress import Epoch, Progress
 from pipeline.training.recipe import Recipe
@@ -76,31 +76,21 @@ class TowerLoop:
         shuffled = (
             [ShardSlice(SHUFFLED, prepared.shuffled.name, 0, prepared.shuffled.rows)] if prepared.shuffled else []
         )
+        if (means := Means(self.engine, prepared)).is_needed:
+            sampled = Position(1, -(-means.rows // (SCORING_ROWS * self.workers)), [(0, means.rows)], self.workers)
+            batches = map(self._stream(self._training_slices(sampled)).take, sampled.batch_sizes(self.rank))
+            means.centre(batches, SCORING_ROWS + prepared.largest_group)
         stream = self._stream([*self._scoring_slices(*before), *shuffled, *learned, *self._scoring_slices(*after)])
         self._write_logits(before, stream)
         sample = stream.take(sum(map(len, shuffled)))
         if shuffled and self.recipe.finds_importance:
             score_shuffled(self.engine, self.recipe, sample, self.progress.folder, SCORING_ROWS)
         if start:
-            with self._keeping_the_mean(sample):
+            with means.kept(sample, SCORING_ROWS):
                 self._catch_up(catch_up, start, stream)
         self._write_logits(after, stream)
-
-    @contextmanager
-    def _keeping_the_mean(self, sample: Rows) -> Iterator[None]:
-        """The blend makes an amount's mean right, and a few large values in the last steps would move it."""
-        is_amount = np.squeeze([label.objective == "regression" for label in self.recipe.prepared.labels])
-        if not is_amount.any():
-            yield
-            return
-        rows = versions_of(sample, len(sample))[0]
-        batches = [rows[start : start + SCORING_ROWS] for start in range(0, len(rows), SCORING_ROWS)]
-        before = self.engine.scores(batches, SCORING_ROWS)
-        yield
-        shift = is_amount * np.average(before - self.engine.scores(batches, SCORING_ROWS), 0, rows.weights + 1e-30)
-        self.engine.offset = (shift + self.engine.offset).tolist()
-        if self.rank == 0:
-            self.progress.shift = shift.tolist()
+        if means.is_needed and self.rank == 0:
+            self.progress.shift = np.subtract(self.engine.offset, prepared.logit_offset).tolist()
             self.progress.write()
 
     def _write_logits(self, splits: Sequence[str], stream: RowStream) -> None:

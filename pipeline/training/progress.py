@@ -93,7 +93,7 @@ class Progress:
     earlier: Moment | None = None
     # The default's limit on the cluster where training began.
     most_batch_rows: int = MOST_BATCH_ROWS
-    # What is added to the scores after the catch-up.
+    # What is added to the scores of the weights that are exported.
     shift: float | list[float] = 0
 
     @classmethod

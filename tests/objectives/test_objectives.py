@@ -86,10 +86,10 @@ def test_the_listwise_loss_is_each_groups_cross_entropy():
 
 def test_an_amounts_blend_has_the_mean_of_all_rows_unless_the_newest_differ_beyond_chance():
     random = np.random.default_rng(0)
-    means = random.lognormal(-0.5, 1, 5000)
+    means = (means := random.lognormal(0, 1, 5000)) / means.mean()
     labels, towers = (
         means * (random.random(5000) < 0.05) * 20,
-        {"high": 1.3 * means - 0.6, "noise": random.random(5000)},
+        {"high": 1.3 * means - 0.3, "noise": np.tile([0.0, 2], 2500)},
     )
     [objective] = Task([Label("y", "regression", labels.std() / 2, floor=0)]).objectives
 
