@@ -98,6 +98,6 @@ def fit_in_order(
             keys = rows["key"][chosen]
             amounts = past.amounts_of(keys)
             values[chosen] = np.column_stack([field.scaled(amounts) for field in fields])
-            added.add(keys, np.column_stack([rows["others"][chosen], rows["clicks"][chosen]]))
+            added.add(keys, np.stack([rows["others"][chosen], rows["clicks"][chosen]], axis=1, dtype="f8"))
         past = past.with_rows(added.totals(), DECAY, limit)
     return [replace(field, keys=past.keys, amounts=past.amounts) for field in fields], values
