@@ -58,7 +58,7 @@ def kuairand(root: Path) -> Case:
 
 
 def revenue(root: Path, seed: int = 0, rows: int = 200_000) -> Case:
-    """One row in twenty has a purchase, whose amount is log-normal. There are as many test rows as others."""
+    """A few rows in a hundred have a purchase, whose amount is log-normal. There are as many test rows as others."""
     random, count = np.random.default_rng(seed), 2 * rows
     frame, logits, logs = pd.DataFrame({"price": random.standard_normal(count)}), np.full(count, -3.6), np.zeros(count)
     for name, size in {"user": 5000, "item": 500, "site": 30, "device": 4}.items():

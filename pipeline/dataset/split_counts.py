@@ -78,6 +78,11 @@ class SplitCounts:
         )
 
     @classmethod
+    def zero(cls, data: DataSettings) -> SplitCounts:
+        truth = Truth(np.empty((0, len(data.labels))), np.empty(0))
+        return cls.of(np.empty(0, np.intp), truth, np.empty(0, bool), data)
+
+    @classmethod
     def of(cls, splits: NDArray, truth: Truth, is_caught_up: NDArray[np.bool_], data: DataSettings) -> SplitCounts:
         sums, ranges, histograms = [], np.full((len(SPLITS), len(data.labels), 2), np.nan), {}
         for place, objective in enumerate(data.objectives):

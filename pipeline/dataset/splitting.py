@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +51,8 @@ class Splitter:
         """By the first rule that leaves every split a label that varies. A warm start brings its own `labels`."""
         problem = None
         for rule in self._rules():
-            counts = reduce(add, self.run_tasks(self.blocks, _assign, self.scopes, rule, self.data))
+            found = self.run_tasks(self.blocks, _assign, self.scopes, rule, self.data)
+            counts = sum(found, SplitCounts.zero(self.data))
             # Groups that last all day, as users do, would leave few rows after the cut to score.
             is_thin = counts.rows[UNSCORED] > counts.rows[1 : len(SPLITS)].sum() and self.data.split != "time"
             if not (problem := counts.problem(self.sources, self.data)) and not is_thin:

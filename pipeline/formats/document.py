@@ -44,13 +44,14 @@ class Manifest(Document):
     """Written last in a folder, whose files it lists with their sizes. Releases up to 0.2 listed none."""
 
     files: dict[str, int] = {}
-    # Of its safetensors files. Documents, Parquet and checkpoints carry their own, and are checked as they are read.
+    # Of its safetensors files, and of those that only an export reads. The rest carry their own.
     checksums: dict[str, str] = {}
 
     def listing(self, folder: UPath, transient: tuple[str, ...] = ()) -> Self:
         """With the folder's files, but for those whose paths start with any of `transient`."""
         files = {name: size for name, size in file_sizes(folder).items() if not name.startswith(transient)}
-        checksums = {name: checksum(folder / name) for name in files if name.endswith(".safetensors")}
+        unchecked = (name for name in files if name.endswith(".safetensors") or "encoders/inputs/" in name)
+        checksums = {name: checksum(folder / name) for name in unchecked}
         return self.model_copy(update={"files": files, "checksums": checksums})
 
     def require_whole(self, folder: UPath, part: str = "") -> None:

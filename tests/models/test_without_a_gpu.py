@@ -35,10 +35,10 @@ def test_a_step_stays_on_the_device(name, device, monkeypatch):
                 fake = torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
                 is_weights = isinstance(tensor, torch.nn.Parameter)
                 setattr(module, key, torch.nn.Parameter(fake, tensor.requires_grad) if is_weights else fake)
-        singles = torch.empty(ROWS, len(SCHEMA.singles), tower.embedding_dim, device=device, requires_grad=True)
+        singles = torch.empty(ROWS, len(SCHEMA.pooled), tower.embedding_dim, device=device, requires_grad=True)
         whole = {
             field: torch.empty(ITEMS if field in SCHEMA.lists else ROWS, tower.table_dim(field), device=device)
-            for field in {*SCHEMA.lists, *tower.itemised}
+            for field in modules[1].whole_fields
         }
         lengths, numbers = torch.empty(ROWS, dtype=torch.int32, device=device), torch.empty(ROWS, 1, device=device)
         logits = tower(*modules[1](singles, whole, [lengths], numbers))

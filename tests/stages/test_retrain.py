@@ -212,7 +212,7 @@ def test_a_new_start_on_a_promoted_day_is_compared_with_the_version_before_it(re
 
 def test_a_first_model_that_is_no_better_than_a_constant_is_not_promoted(tmp_path, capsys):
     write_day(tmp_path / "log", 1, shuffled_labels(day_rows(1)))
-    with pytest.raises(Rejected, match=r"constant's 0\.5\. No version is live"):
+    with pytest.raises(Rejected, match=r"constant's\. No version is live"):
         run_day(tmp_path, 1, "towers=[lr]", "train.epochs=1")
     assert "no better than a constant" in capsys.readouterr().out
 

@@ -13,7 +13,9 @@ from tests.training.harness import make_recipe, run_loop, write_splits
 
 def scores(folder, name, shards, split="valid"):
     blocks = list(matched_logits(folder, {name: folder / name}, split, shards[split]))
-    return np.concatenate([block.logits[name] for block in blocks]), np.concatenate([block.labels for block in blocks])
+    return np.concatenate([block.logits[name] for block in blocks]), np.concatenate(
+        [block.truth.labels for block in blocks]
+    )
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,11 @@ def test_a_warm_start_carries_weights_and_optimizers_into_grown_tables(one_worke
     one_worker(save_started, recipe, folder / "old", 2)
     checkpoints.read_tower(folder / "old", tower := build_tower(recipe.tower, recipe.schema))
     dims = tower.table_dims(recipe.schema)
-    write_tower(folder / "model/towers/afn", tower, checkpoints.read_tables(folder / "old", dims))
+    write_tower(
+        folder / "model/towers/afn",
+        tower,
+        zip(recipe.schema.tables, checkpoints.read_tables(folder / "old", dims), strict=True),
+    )
     warm_start.store_optimizers(folder / "old", dims, folder / "optimizers/afn")
     grown = partial(
         make_recipe, "afn", recipe.prepared.shards, f"cluster.sharding={sharding}", sizes=[120, *TABLE_SIZES[1:]]
