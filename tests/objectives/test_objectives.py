@@ -99,7 +99,9 @@ def test_an_amounts_blend_has_the_mean_of_all_rows_unless_the_newest_differ_beyo
         return objective.predictions(blend.logits(towers)).mean()
 
     assert total(1.1 / labels.mean()) == pytest.approx(1, abs=0.005)
-    assert total(3 / labels.mean()) == pytest.approx(3, abs=0.1)
+    # It falls short of these rows' mean by the square of two standard errors, over the difference.
+    error = (3 * labels / labels.mean() - 3 * means).std() / np.sqrt(5000)
+    assert total(3 / labels.mean()) == pytest.approx(3 - (2 * error) ** 2 / 2, abs=0.02)
 
 
 def test_a_blend_keeps_a_mean_that_the_features_explain():
