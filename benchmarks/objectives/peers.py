@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import lightgbm
+import numpy as np
 import pandas as pd
 from catboost import CatBoost, Pool
 from numpy.typing import NDArray
@@ -55,7 +56,7 @@ def light_gbm(case: Case, seed: int, threads: int) -> NDArray:
         trials.append((-score if metric == "l2" else score, model, settings))
     _, model, settings = max(trials, key=lambda trial: trial[0])
     model = model if case.has_own_valid else lightgbm.train(settings, dataset(*both), model.best_iteration)
-    return model.predict(test[0])  # type: ignore[return-value]
+    return np.asarray(model.predict(test[0]))
 
 
 def cat_boost(case: Case, seed: int, threads: int) -> NDArray:
