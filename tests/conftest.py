@@ -46,7 +46,7 @@ def standing_worker(shared_ray, one_worker):
             one_worker(run_loop, training.recipe, group.prepared, training.stage.folder)
             training.finish()
 
-    with patch("pipeline.runtime.trainers._fit", fit):
+    with patch("pipeline.runtime.trainers._fit", fit), patch("pipeline.runtime.trainers.start_early"):
         yield
 
 

@@ -21,6 +21,7 @@ from pipeline.models.ops.tuning import tuned
 from pipeline.models.tower import build_tower
 from pipeline.run.folder import Run
 from pipeline.runtime.embedded import embedded_ray
+from pipeline.runtime.groups import MOST_READERS
 from pipeline.training.recipe import Recipe
 from pipeline.training.table_rows import TableRows
 
@@ -95,8 +96,10 @@ def _feed_cost(case: str, run: Run, recipe: Recipe) -> dict[str, float]:
         whole, steps = [(0, recipe.rows)], recipe.rows // BATCH
         epochs = (training_slices(recipe.prepared.shards["train"], 0, epoch, whole) for epoch in range(FED_EPOCHS))
         blocks = stream_rows(
-            prepared_dataset(run.prepared.folder).iterator(),
+            prepared_dataset().iterator(),
+            run.prepared.folder,
             len(table_rows(run)),
+            MOST_READERS,
             [one for epoch in epochs for one in epoch],
         )
         stream, ends = RowStream(blocks, Rows.empty(recipe.schema)), []

@@ -12,7 +12,6 @@ from typing import Any
 
 import pyarrow as pa
 import ray.data
-from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.data import DataIterator, Dataset, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 from upath import UPath
@@ -20,18 +19,15 @@ from upath import UPath
 from pipeline.dataset.rows import Rows
 from pipeline.dataset.shards import ShardSlice, read_slice
 from pipeline.errors import Damaged
+from pipeline.runtime.filesystem import arrow_filesystem
 from pipeline.runtime.placement import READER_CPUS
 
-# Ids. A worker holds the window in use and the next, of about 70 MB each. Each has four tasks, which run at once.
-WINDOW_CELLS, TASKS_PER_WINDOW = 2**24, 4
+# Ids. A worker holds the window in use and the next, of about 70 MB each.
+WINDOW_CELLS = 2**24
 _TASKS, _DAMAGE = "afnplus.slices", "damage"
 
 
 class _Shards(Datasource):
-    def __init__(self, folder: UPath) -> None:
-        super().__init__()
-        self._folder = folder
-
     def estimate_inmemory_data_size(self) -> None:
         return None
 
@@ -39,27 +35,29 @@ class _Shards(Datasource):
         self, parallelism: int, per_task_row_limit: Any = None, data_context: Any = None
     ) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        tasks = data_context.get_config(_TASKS, [[]]) if data_context else [[]]
-        return [ReadTask(partial(_read, self._folder, slices), unknown) for slices in tasks]
+        reads = data_context and data_context.get_config(_TASKS)
+        return [ReadTask(read, unknown) for read in reads or [list]]
 
 
-def prepared_dataset(folder: UPath) -> Dataset:
-    dataset = ray.data.read_datasource(_Shards(folder), num_cpus=READER_CPUS, override_num_blocks=1)
+def prepared_dataset() -> Dataset:
+    dataset = ray.data.read_datasource(_Shards(), num_cpus=READER_CPUS, override_num_blocks=1)
     dataset.context.enable_progress_bars = False
     return dataset
 
 
 def write_dataset(dataset: Dataset, folder: UPath) -> None:
-    dataset.write_parquet(folder.path, filesystem=PyFileSystem(FSSpecHandler(folder.fs)), try_create_dir=False)
+    dataset.write_parquet(folder.path, filesystem=arrow_filesystem(folder), try_create_dir=False)
 
 
 def started(dataset: DataIterator) -> DataIterator:
     """Reads nothing, which takes seconds the first time."""
-    _read_window(dataset, [], 1)
+    _read_window(dataset, UPath(), [], 1)
     return dataset
 
 
-def stream_rows(dataset: DataIterator, ids_per_row: float, slices: Sequence[ShardSlice]) -> Iterator[Rows]:
+def stream_rows(
+    dataset: DataIterator, folder: UPath, ids_per_row: float, readers: int, slices: Sequence[ShardSlice]
+) -> Iterator[Rows]:
     """Each window is read to its end while the one before is consumed.
 
     One long stream would not do: while Ray Data waits for its consumer, its scheduler spins, and
@@ -67,17 +65,19 @@ def stream_rows(dataset: DataIterator, ids_per_row: float, slices: Sequence[Shar
     """
     rows = WINDOW_CELLS / ids_per_row
     with ThreadPoolExecutor(1) as pool:
-        reads = (pool.submit(_read_window, dataset, window, rows) for window in _runs(slices, rows))
+        reads = (pool.submit(_read_window, dataset, folder, window, rows / readers) for window in _runs(slices, rows))
         ahead = next(reads, None)
         while ahead:
             tables, ahead = ahead.result(), next(reads, None)
             yield from map(Rows.from_table, tables)
 
 
-def _read_window(dataset: DataIterator, slices: Sequence[ShardSlice], rows: float) -> list[pa.Table]:
+def _read_window(
+    dataset: DataIterator, folder: UPath, slices: Sequence[ShardSlice], task_rows: float
+) -> list[pa.Table]:
     context = dataset.get_context()
     context.execution_options.preserve_order = True
-    context.set_config(_TASKS, list(_runs(slices, rows / TASKS_PER_WINDOW)) or [[]])
+    context.set_config(_TASKS, [partial(_read, folder, run) for run in [*_runs(slices, task_rows)] or [[]]])
     tables: list[Any] = list(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))  # type: ignore[arg-type]
     for table in (table for table in tables if _DAMAGE in table.column_names):
         raise Damaged(*table[_DAMAGE].drop_null().to_pylist()[:3])

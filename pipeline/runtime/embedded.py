@@ -17,6 +17,7 @@ from unittest.mock import patch
 import psutil
 
 from pipeline.run.background import in_background
+from pipeline.runtime.standby import dismiss_all
 from pipeline.temporary import temporary_folder
 
 # Set to Ray's own folder while it runs.
@@ -33,6 +34,8 @@ ENVIRONMENT = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_enable_metrics_collection": "0",
+    # How soon a trainer is seen to have ended. Each look interrupts its workers.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     # Importing Ray Data again in a new process costs more than an idle one does.
     "RAY_idle_worker_killing_time_threshold_ms": "600000",
     # Other users of the machine share its loopback.
@@ -71,6 +74,7 @@ def _started(prints_logs: bool) -> Iterator[Callable[[], object]]:
         for process in started.copy():
             with suppress(psutil.NoSuchProcess):
                 started += process.children(recursive=True)
+        dismiss_all()
         ray.shutdown()
         for process in started:
             with suppress(psutil.NoSuchProcess):

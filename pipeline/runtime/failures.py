@@ -4,17 +4,17 @@ import re
 from typing import Any
 
 from ray.train import UserCallback
-from upath import UPath
 
 from pipeline.errors import FULL_DISK, UserError, storage_failure
+from pipeline.runtime.orders import OneOrder, Orders
 from pipeline.storage import write_json
 
 
 class Failures(UserCallback):
     """Runs in Ray Train's controller. It leaves the driver a file with the cause of each restart."""
 
-    def __init__(self, folder: UPath) -> None:
-        self._folder, self._count = folder, 0
+    def __init__(self, orders: Orders | OneOrder) -> None:
+        self._orders, self._count = orders, 0
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         errors = list(worker_exceptions.values())
@@ -23,8 +23,10 @@ class Failures(UserCallback):
             raise mistake
         for error in (error for error in errors if re.search(FULL_DISK, str(error))):
             raise storage_failure(error) or error
+        if not (group := self._orders.current()):
+            raise errors[0]
         # The others then fail too, for want of their peer.
         is_lost = any(type(error).__module__.startswith("ray.train") for error in errors)
         cause = f"{type(errors[0]).__name__}: {errors[0]}".splitlines()[0][:300]
         self._count += 1
-        write_json(self._folder / f"{self._count:06}", "lost a worker" if is_lost else f"failed with {cause!r}")
+        write_json(group.failures / f"{self._count:06}", "lost a worker" if is_lost else f"failed with {cause!r}")

@@ -15,6 +15,8 @@ from pipeline.storage import create_json, is_local, names_in, read_json, remove,
 from pipeline.training.progress import Progress
 from pipeline.training.recipe import Recipe, most_batch_rows
 
+MOST_READERS = 4
+
 
 @dataclass(frozen=True)
 class TowerJob:
@@ -51,7 +53,7 @@ class TowerJob:
 
 @dataclass(frozen=True)
 class WorkerGroup:
-    """One Ray Train run. Each of `count` starts on the job of its number, and later jobs go to the first free."""
+    """One trainer's part. Each of `count` starts on the job of its number, and later jobs go to the first free."""
 
     number: int
     count: int
@@ -62,6 +64,8 @@ class WorkerGroup:
     threads: int
     # The driver's.
     fences: Sequence[Callable[[], None]] = ()
+    # The tasks that read for each worker at once.
+    readers: int = MOST_READERS
 
     @property
     def pulse(self) -> UPath:

@@ -5,9 +5,10 @@ import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from pyarrow.fs import FSSpecHandler, PyFileSystem
+import ray
 from ray.train import DataConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from upath import UPath
@@ -17,12 +18,15 @@ from pipeline.run.background import in_background
 from pipeline.runtime.datasets import prepared_dataset
 from pipeline.runtime.embedded import FOLDER_VARIABLE
 from pipeline.runtime.failures import Failures
-from pipeline.runtime.groups import TowerJob, WorkerGroup
+from pipeline.runtime.filesystem import arrow_filesystem
+from pipeline.runtime.groups import MOST_READERS, TowerJob, WorkerGroup
+from pipeline.runtime.orders import OneOrder, Orders
 from pipeline.runtime.placement import Placement
 from pipeline.runtime.rendezvous import FileConfig
+from pipeline.runtime.standby import Standby
 from pipeline.runtime.worker import DATASET, train_loop
 from pipeline.settings.fit import ClusterSettings
-from pipeline.storage import FENCES, OBJECT_STORES, write_json
+from pipeline.storage import FENCES, write_json
 from pipeline.training.allocator import TUNABLES
 
 # Ray fills in the node's own value, which comes last and so wins.
@@ -35,51 +39,73 @@ POLL_VARIABLE = "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"
 USERS_POLL_SECONDS = os.environ.get(POLL_VARIABLE)
 
 
-class _Storage(FSSpecHandler):
-    def __init__(self, folder: UPath) -> None:
-        super().__init__(folder.fs)
-        self._has_folders = folder.protocol not in OBJECT_STORES
-
-    def create_dir(self, path: str, recursive: bool) -> None:
-        """Credentials for one prefix may not ask after the bucket."""
-        if self._has_folders:
-            super().create_dir(path, recursive)
+def start_early(settings: ClusterSettings) -> None:
+    """On embedded Ray, so that the first workers import while the data is prepared."""
+    if standby := _standby(settings):
+        standby.start()
 
 
 def start_trainers(
     jobs: Sequence[TowerJob], prepared: UPath, scratch: UPath, settings: ClusterSettings, placement: Placement
 ) -> dict[Future[None], WorkerGroup]:
     ids = sum(job.recipe.rows * job.recipe.prepared.ids_per_row * job.recipe.epochs for job in jobs)
-    count = placement.towers_at_once if ids > BRIEF_IDS else 1
-    # A worker waits for the next poll to report an epoch, and each poll interrupts it.
-    os.environ[POLL_VARIABLE] = USERS_POLL_SECONDS or ("0.5" if ids > BRIEF_IDS else "0.1")
+    count, readers = placement.towers_at_once if ids > BRIEF_IDS else 1, MOST_READERS
+    if FOLDER_VARIABLE in os.environ:
+        # Its workers reserve no CPUs, so Ray would not keep the readers to those that are left.
+        spare = int(ray.cluster_resources()["CPU"]) // (count * settings.workers) - placement.threads
+        readers = min(max(spare, 1), MOST_READERS)
+    else:
+        # A worker waits for the next poll to report an epoch, and each poll interrupts it.
+        os.environ[POLL_VARIABLE] = USERS_POLL_SECONDS or ("0.5" if ids > BRIEF_IDS else "0.1")
     scratch /= uuid.uuid4().hex[:8]
     write_json(scratch / "running", {})
     groups = [
-        WorkerGroup(number, count, jobs, prepared, scratch, placement.threads, list(FENCES)) for number in range(count)
+        WorkerGroup(number, count, jobs, prepared, scratch, placement.threads, list(FENCES), readers)
+        for number in range(count)
     ]
     return {in_background(partial(_fit, group, placement, settings)): group for group in groups}
 
 
 def _fit(group: WorkerGroup, placement: Placement, settings: ClusterSettings) -> None:
-    config: Any = TorchConfig(timeout_s=COLLECTIVE_SECONDS)
-    if FOLDER_VARIABLE in os.environ:
-        config = FileConfig(os.environ[FOLDER_VARIABLE], COLLECTIVE_SECONDS)
+    if not (standby := _standby(settings)):
+        config = TorchConfig(timeout_s=COLLECTIVE_SECONDS)
+        return _run(OneOrder(group), settings, config, {"CPU": placement.worker_cpus}, group.scratch)
+
+    def may_stay() -> bool:
+        """Not with a GPU, nor with code that the user may edit, nor with fewer restarts left."""
+        is_built_in = all(job.recipe.tower["_target_"].startswith("pipeline.") for job in group.jobs)
+        return is_built_in and not settings.gpus and not group.failures.exists()
+
+    standby.train(group, may_stay)
+
+
+def _standby(settings: ClusterSettings) -> Standby | None:
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+        return None
+
+    def run(orders: Orders) -> None:
+        # An idle worker leaves the CPUs to other tasks, and Ray refuses one that reserves nothing.
+        _run(orders, settings, FileConfig(folder, COLLECTIVE_SECONDS), {"CPU": 0, "memory": 1}, UPath(orders.folder))
+
+    return Standby(Path(folder), (settings.workers, settings.gpus, settings.restarts), run)
+
+
+def _run(
+    orders: Orders | OneOrder, settings: ClusterSettings, config: Any, each: dict[str, float], storage: UPath
+) -> None:
     trainer = TorchTrainer(
-        partial(train_loop, group),
-        datasets={DATASET: prepared_dataset(group.prepared)},
+        partial(train_loop, orders),
+        datasets={DATASET: prepared_dataset()},
         dataset_config=DataConfig(datasets_to_split=[]),
         torch_config=config,
-        scaling_config=ScalingConfig(
-            num_workers=settings.workers, use_gpu=settings.gpus, resources_per_worker={"CPU": placement.worker_cpus}
-        ),
+        scaling_config=ScalingConfig(num_workers=settings.workers, use_gpu=settings.gpus, resources_per_worker=each),
         run_config=RunConfig(
             # Resuming goes by our own record; under a name that it knows, Ray Train would resume by its own.
             name=f"towers-{uuid.uuid4().hex[:8]}",
-            storage_path=group.scratch.path,
-            storage_filesystem=PyFileSystem(_Storage(group.scratch)),
+            storage_path=storage.path,
+            storage_filesystem=arrow_filesystem(storage),
             failure_config=FailureConfig(max_failures=settings.restarts),
-            callbacks=[Failures(group.failures)],  # type: ignore[list-item]
+            callbacks=[Failures(orders)],  # type: ignore[list-item]
             worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},  # type: ignore[call-arg]
         ),
     )

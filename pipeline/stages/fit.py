@@ -99,6 +99,8 @@ class Fit:
             self.run.protect_comparison(planned)
             self._say_if_lost(stage.lost_file())
             self.terminal.say(f"Preparing the data in {shown(self.run.folder)} ...")
+            if self.job != "prepare":
+                self._start_workers()
             with scratch_folder(self.run.folder / ".prepare.partial") as scratch:
                 staged = self._stage_data(scratch)
                 self._begin({"data": planned})
@@ -108,6 +110,13 @@ class Fit:
                     staged.write(stage.folder, self.cluster.map).model_copy(update={"is_synthetic": is_synthetic})
                 )
         summary.show_data(self.terminal, stage.finished())
+
+    def _start_workers(self) -> None:
+        if not self.cluster.is_joined:
+            self.cluster.connect()
+            from pipeline.runtime.trainers import start_early
+
+            start_early(self.settings.cluster)
 
     def _stage_data(self, scratch: UPath) -> StagedData:
         data = self.settings.data
@@ -186,7 +195,7 @@ class Fit:
     def _write_report(self, gate: dict[str, Any] | None = None) -> None:
         """The model is whole without it."""
         try:
-            write_report(self.run, gate)
+            write_report(self.run, gate, self.terminal.say)
         except Exception as error:
             self.terminal.say(f"WARNING: the report was not written: {type(error).__name__}: {error}")
 

@@ -1,9 +1,8 @@
 import pytest
-from pyarrow.fs import PyFileSystem
 from upath import UPath
 
 from pipeline.run.lock import locked
-from pipeline.runtime import trainers
+from pipeline.runtime.filesystem import arrow_filesystem
 from pipeline.storage import move_into, write_json
 from tests.jobs.commands import afnplus
 from tests.s3_server import BUCKET, TEAM, options
@@ -35,6 +34,6 @@ def test_a_store_is_never_asked_for_more_than_the_prefix_that_the_credentials_al
         folder.fs.ls(BUCKET)
     with locked(folder):
         write_json(folder / "towers" / "progress.json", {})
-        PyFileSystem(trainers._Storage(folder)).create_dir(f"{TEAM}/run/.ray")
+        arrow_filesystem(folder).create_dir(f"{TEAM}/run/.ray")
         move_into(folder / "towers", folder / "moved")
     assert folder.fs.find(folder.path) == [f"{TEAM}/run/moved/progress.json"]

@@ -17,14 +17,14 @@ def test_every_row_comes_through_ray_data_whole_and_in_order(shared_ray, tmp_pat
     expected = Rows.concatenate([read_slice(folder, part) for part in slices])
     monkeypatch.setattr(datasets, "WINDOW_CELLS", 4 * 60)
     monkeypatch.setattr(datasets, "read_slice", lambda *_: pytest.fail("read in this process"))
-    dataset = datasets.started(datasets.prepared_dataset(folder).iterator())
+    dataset = datasets.started(datasets.prepared_dataset().iterator())
 
-    streamed = Rows.concatenate(list(datasets.stream_rows(dataset, 4, slices)))
+    streamed = Rows.concatenate(list(datasets.stream_rows(dataset, folder, 4, 2, slices)))
 
     np.testing.assert_equal(vars(streamed), vars(expected))
-    assert not list(datasets.stream_rows(dataset, 4, []))
+    assert not list(datasets.stream_rows(dataset, folder, 4, 2, []))
     with pytest.raises(RuntimeError, match="fewer rows than their manifest"):
-        list(datasets.stream_rows(dataset, 4, [ShardSlice("train", shards[0].name, 0, 31)]))
+        list(datasets.stream_rows(dataset, folder, 4, 2, [ShardSlice("train", shards[0].name, 0, 31)]))
 
 
 @pytest.mark.usefixtures("shared_ray")
@@ -33,4 +33,4 @@ def test_a_damaged_shard_reaches_the_worker_as_such(tmp_path):
     damage(folder / "train" / shards[1].name)
     slices = [ShardSlice("train", shard.name, 0, 50) for shard in shards]
     with pytest.raises(Damaged, match=f"{shards[1].name} is damaged"):
-        list(datasets.stream_rows(datasets.prepared_dataset(folder).iterator(), 4, slices))
+        list(datasets.stream_rows(datasets.prepared_dataset().iterator(), folder, 4, 2, slices))
