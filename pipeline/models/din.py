@@ -7,6 +7,7 @@ As in the paper, the weights a(...) come from one hidden layer, and are not norm
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -45,7 +46,14 @@ class DIN(Tower):
         inputs = [vectors.flatten(1)]
         for (target, field), attention in zip(self.pairs, self.attentions, strict=True):
             history = by_field[field]
-            queries, keys = vectors[:, target].index_select(0, history.owners), self.gain * history.vectors
-            weights = attention(torch.cat([queries, keys, queries * keys], dim=1))
-            inputs.append(history.total(weights * keys, vectors.shape[0]))
+            inputs.append(self._interest(attention, vectors[:, target], history))
         return self.mlp(torch.cat(inputs, dim=1)).squeeze(1)
+
+    def _interest(self, attention: Any, queries: Tensor, history: Items) -> Tensor:
+        """The first layer takes a query, a key and their product. The query's part is worked out once for its row."""
+        (first, activation, last), (rows, dim), keys = attention, queries.shape, history.vectors
+        of_query, of_key, of_product = first.weight.T.split(dim)
+        hidden = history.spread(torch.addmm(first.bias, queries, of_query))
+        for inputs, weight in ((keys, of_key), (history.spread(queries) * keys, of_product)):
+            hidden = hidden.addmm_(inputs.to(hidden.dtype), (self.gain * weight).to(hidden.dtype))
+        return self.gain * history.total(last(activation(hidden)) * keys, rows)

@@ -1,6 +1,7 @@
 """Layers that towers share."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -20,8 +21,15 @@ class Logit(nn.Linear):
         super().__init__(width, labels)
 
     def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast(input.device.type, enabled=False):
+        with without_autocast(input):
             return super().forward(input.to(self.weight.dtype))
+
+
+def without_autocast(operand: Tensor) -> AbstractContextManager:
+    """Entering autocast takes as long as a single row's layer does."""
+    device = operand.device.type
+    is_on = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.autocast(device, enabled=False) if is_on else nullcontext()
 
 
 def mlp_tail(hidden: Sequence[int], dropout: float, labels: int = 1) -> nn.Sequential:

@@ -19,7 +19,9 @@ class LogLayer(nn.Module):
 
     def crosses(self, logs: Tensor) -> Tensor:
         """logs [rows, dim, fields] -> [rows, neurons, dim]."""
-        exponents = self.orders @ logs.mT
+        return self._raised(self.orders @ logs.mT)
+
+    def _raised(self, exponents: Tensor) -> Tensor:
         if not self.training:
             return exponents.clamp(-MAX_EXPONENT, MAX_EXPONENT).exp()
         # The gradient passes through the bound, so training can pull a runaway exponent back.
@@ -28,4 +30,8 @@ class LogLayer(nn.Module):
 
     def forward(self, logs: Tensor) -> Tensor:
         """logs [rows, dim, fields] -> [rows, outputs]."""
-        return self.norm(self.crosses(logs)).flatten(1) @ self.weight.flatten(0, 1)
+        return self.from_exponents(self.orders @ logs.mT)
+
+    def from_exponents(self, exponents: Tensor) -> Tensor:
+        """[rows, neurons, dim] -> [rows, outputs]."""
+        return self.norm(self._raised(exponents)).flatten(1) @ self.weight.flatten(0, 1)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pipeline.models import segments
 from pipeline.models.layers import Logit
 from pipeline.models.schema import Schema, Table
 
@@ -44,9 +45,11 @@ class Items(NamedTuple):
 
     def total(self, terms: Tensor, rows: int) -> Tensor:
         """[ids, width] -> [rows, width]"""
-        return terms.new_zeros(rows, terms.shape[1], dtype=self.vectors.dtype).index_add(
-            0, self.owners, terms.to(self.vectors.dtype)
-        )
+        return segments.total(terms.to(self.vectors.dtype), self.owners, rows)
+
+    def spread(self, rows: Tensor) -> Tensor:
+        """[rows, width] -> [ids, width]"""
+        return segments.gather(rows, self.owners)
 
 
 class Tower(nn.Module):

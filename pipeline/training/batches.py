@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -23,13 +24,17 @@ class Batch(Pipelineable):
     numbers: Tensor
     labels: Tensor
     weights: Tensor
-    # Of the pooled fields, if there are any; `log_counts` is [rows, those fields].
+    # Of the pooled fields, if there are any; `shares` of L2 are [rows, those fields].
     ids: KeyedJaggedTensor | None
-    log_counts: Tensor
-    # Of the lists and then the unpooled fields, if there are any; `item_lengths` is [lists, rows].
+    shares: Tensor
+    # Of the lists and then the unpooled fields, if there are any: each one's distinct ids, and their shares of L2.
     items: KeyedJaggedTensor | None = None
-    item_log_counts: Tensor | None = None
+    item_shares: Tensor | None = None
+    # [2, items]: each item's place among its field's distinct ids, and the order that sorts a field's places.
+    item_places: Tensor | None = None
+    # How many items each row has, as [lists, rows]; and each field.
     item_lengths: Tensor | None = None
+    item_totals: Sequence[int] = ()
     # To rank: each row's group, numbered from 0.
     groups: Tensor | None = None
 
@@ -43,7 +48,8 @@ class Batch(Pipelineable):
         return self._map(lambda part: part.pin_memory())
 
     def _map(self, function: Callable[[Any], Any]) -> Batch:
-        return replace(self, **{name: function(part) for name, part in vars(self).items() if part is not None})
+        parts = {name: part for name, part in vars(self).items() if isinstance(part, Tensor | KeyedJaggedTensor)}
+        return replace(self, **{name: function(part) for name, part in parts.items()})
 
 
 def feature_name(field: int) -> str:
@@ -65,7 +71,7 @@ def collate(prepared: Prepared, table_rows: TableRows, rows: Rows, size: int) ->
         torch.from_numpy(labels.astype(np.float32)),
         torch.tensor(weights),
         _jagged(schema.pooled, pooled.T.flatten(), ones, size) if schema.pooled else None,
-        torch.from_numpy(table_rows.log_counts_of_pooled(pooled)),
+        table_rows.shares(pooled, schema.pooled),
     )
     if prepared.task.ranks:
         groups = np.empty(0, np.int64) if rows.group is None else rows.group
@@ -73,11 +79,31 @@ def collate(prepared: Prepared, table_rows: TableRows, rows: Rows, size: int) ->
     if schema.lists:
         alone = ((rows.ids[:, place], np.ones(len(rows), np.int32)) for place in unpooled)
         items, lengths = zip(*map(unpack_items, rows.lists), *alone, strict=True)
-        fields = [*schema.lists, *schema.unpooled]
-        batch.items = _jagged(fields, np.concatenate(items), stacked := np.stack(lengths), size)
-        batch.item_log_counts = torch.from_numpy(table_rows.log_counts_of_items(fields, items))
-        batch.item_lengths = torch.from_numpy(stacked[: len(schema.lists)])
+        _add_items(batch, [*schema.lists, *schema.unpooled], items, table_rows, size)
+        batch.item_lengths = torch.from_numpy(np.stack(lengths[: len(schema.lists)]))
     return batch
+
+
+def _add_items(batch: Batch, fields: list[int], items: Sequence[NDArray], table_rows: TableRows, size: int) -> None:
+    """Histories repeat their popular ids, and each id that is sent costs its exchange and its update."""
+    encoded = [pa.array(ids).dictionary_encode() for ids in items]
+    distinct, places = [one.dictionary.to_numpy() for one in encoded], [one.indices.to_numpy() for one in encoded]
+    # Any bags would do. A GPU works on even ones at once.
+    lengths = np.diff(np.outer(list(map(len, distinct)), np.arange(size + 1)) // size)
+    batch.items = _jagged(fields, np.concatenate(distinct), lengths, size)
+    batch.item_shares = torch.cat(
+        [
+            table_rows.shares(ids, field) * torch.from_numpy(np.bincount(own).astype(np.float32))
+            for field, ids, own in zip(fields, distinct, places, strict=True)
+        ]
+    )
+    # numpy sorts 16-bit numbers in linear time.
+    orders = [
+        own.astype(np.min_scalar_type(len(ids))).argsort(kind="stable")
+        for ids, own in zip(distinct, places, strict=True)
+    ]
+    batch.item_places = torch.from_numpy(np.stack([np.concatenate(places), np.concatenate(orders)]))
+    batch.item_totals = list(map(len, items))
 
 
 def _jagged(fields: Sequence[int], ids: NDArray, lengths: NDArray, size: int) -> KeyedJaggedTensor:

@@ -13,7 +13,8 @@ from torchrec.distributed import TrainPipelineSparseDist
 from pipeline.dataset.rows import Rows
 from pipeline.models.ops.products import wants_bf16
 from pipeline.models.schema import Table
-from pipeline.training.batches import collate
+from pipeline.training.batches import Batch, collate
+from pipeline.training.lone_worker import LoneWorker
 from pipeline.training.network import Network
 from pipeline.training.recipe import Recipe
 from pipeline.training.sharding import local_shards, shard
@@ -33,7 +34,11 @@ class Engine:
         self._trained = {name: weights for name, weights in self.tower.named_parameters() if weights.requires_grad}
         self._adam = torch.optim.Adam(self._trained.values(), recipe.train.learning_rate, fused=True)
         self._create_adam_state()
-        self._pipeline = TrainPipelineSparseDist(self._sharded, self._adam, device)
+        is_whole = dist.get_world_size() == 1 and recipe.settings.cluster.sharding in ("auto", "table_wise")
+        if is_whole and device.type == "cpu":
+            self._steps = LoneWorker(self.network, self._adam, self.tables(), recipe.train.table_learning_rate).run
+        else:
+            self._steps = partial(_pipelined, TrainPipelineSparseDist(self._sharded, self._adam, device))
 
     def follow(self, recipe: Recipe, table_rows: TableRows) -> None:
         """For another split's rows."""
@@ -113,12 +118,7 @@ class Engine:
         collated = (self._collate(rows, max(len(rows), 1) if is_alone else size) for rows in batches)
         if self.device.type == "cuda":
             collated = (batch.pin_memory() for batch in collated)
-        while True:
-            try:
-                output = self._pipeline.progress(collated)
-            except StopIteration:
-                return
-            yield output
+        return self._steps(collated)
 
     def _create_adam_state(self) -> None:
         """Adam has no state to load a checkpoint into until it has stepped. Zero gradients move nothing."""
@@ -128,3 +128,12 @@ class Engine:
         self._adam.zero_grad()
         for state in self._adam.state.values():
             state["step"].zero_()
+
+
+def _pipelined(pipeline: TrainPipelineSparseDist, batches: Iterable[Batch]) -> Iterator[Tensor]:
+    while True:
+        try:
+            output = pipeline.progress(batches)
+        except StopIteration:
+            return
+        yield output

@@ -15,9 +15,13 @@ from torchrec import (
 
 from pipeline.models import losses
 from pipeline.models.embedding import FeatureEmbedding
+from pipeline.models.segments import gather, gathered_total
 from pipeline.models.tower import Tower
 from pipeline.training.batches import Batch, feature_name
 from pipeline.training.recipe import Recipe
+
+# The tables' own tensors, with each block's share of L2.
+type Sources = list[tuple[Tensor, Tensor]]
 
 
 class _Layout:
@@ -34,6 +38,7 @@ class _Layout:
         blocks = [start // self.block + index for start in self.starts.values() for index in range(self.blocks_each)]
         # Each block's field; and the blocks that hold the embeddings, unless that is all of them in order.
         self.owners = torch.tensor(owners, device=device)
+        self.is_plain = owners == list(range(len(fields)))
         self.blocks = None if blocks == list(range(len(owners))) else torch.tensor(blocks, device=device)
 
 
@@ -66,19 +71,21 @@ class Head(nn.Module):
         self, items: Mapping[str, JaggedTensor] | None, singles: KeyedTensor | None, batch: Batch
     ) -> tuple[Tensor, Tensor]:
         """The loss to minimise, and the batch's summed loss; outside training, its logits twice."""
-        embeddings, whole, sources = self._look_up(items, singles, batch)
-        inputs = self.embedding(embeddings, whole, () if items is None else batch.item_lengths, batch.numbers)
-        for norm in self.norms:
-            # One row has no statistics of its own.
-            norm.training = (self.training or self.estimates_statistics) and len(embeddings) > 1
+        whole, lengths, sources = self._lists(items, batch)
+        embeddings = self._singles(singles, batch, whole, sources)
+        inputs = self.embedding(embeddings, whole, lengths, batch.numbers)
+        # One row has no statistics of its own.
+        by_batch = (self.training or self.estimates_statistics) and len(embeddings) > 1
+        for norm in (norm for norm in self.norms if norm.training != by_batch):
+            norm.training = by_batch
         with torch.autocast(embeddings.device.type, torch.bfloat16, enabled=self.uses_bf16 and self.training):
             logits = self.tower(*inputs)
         if not self.training:
             return logits, logits
         summed = self._summed_loss(logits, batch)
         is_finite = summed.isfinite()
-        for rows, log_counts in sources:
-            rows.register_hook(partial(_table_gradient, rows.detach(), log_counts, self.decay, is_finite))
+        for rows, shares in sources:
+            rows.register_hook(partial(_table_gradient, rows.detach(), shares, self.decay, is_finite))
         loss = summed / self.rows_per_batch
         for projection in self.tower.vector_projections:
             # As on a table with a row for each dimension.
@@ -95,35 +102,49 @@ class Head(nn.Module):
             [factor * loss(own + offset, *truth, batch.groups) for (loss, factor, offset), own, *truth in terms]
         ).sum()
 
-    def _look_up(
-        self, jagged: Mapping[str, JaggedTensor] | None, pooled: KeyedTensor | None, batch: Batch
-    ) -> tuple[Tensor, dict[int, Tensor], list[tuple[Tensor, Tensor]]]:
-        """The rows as `FeatureEmbedding` takes them; and TorchRec's own tensors, with each block's log count."""
+    def _lists(
+        self, jagged: Mapping[str, JaggedTensor] | None, batch: Batch
+    ) -> tuple[dict[int, Tensor], list[Tensor], Sources]:
+        """The rows and lengths as `FeatureEmbedding` takes them. A list that the tower only pools becomes one item."""
+        if jagged is None or batch.item_shares is None or batch.item_places is None or batch.item_lengths is None:
+            return {}, [], []
+        schema, whole = self.embedding.schema, {}
+        fields, lengths = [*schema.lists, *schema.unpooled], dict(zip(schema.lists, batch.item_lengths, strict=True))
+        distinct = [jagged[feature_name(field)].values() for field in fields]
+        layouts = batch.item_places.split(list(batch.item_totals), dim=1)
+        for field, rows, (places, order) in zip(fields, distinct, layouts, strict=True):
+            if field in self.tower.itemised or (counts := lengths.get(field)) is None:
+                whole[field] = gather(rows, places, order)
+            else:
+                owners = torch.repeat_interleave(counts.long(), output_size=len(places))
+                whole[field] = gathered_total(rows, places, order, owners, len(counts)) / counts[:, None]
+                lengths[field] = torch.ones_like(counts)
+        shares = batch.item_shares[:, None].split(list(map(len, distinct)))
+        return whole, list(lengths.values()), list(zip(distinct, shares, strict=True))
+
+    def _singles(self, pooled: KeyedTensor | None, batch: Batch, whole: dict[int, Tensor], sources: Sources) -> Tensor:
+        """[rows, pooled features, dim]. It adds its part to `whole` and `sources`."""
         schema, rows, dim = self.embedding.schema, len(batch.labels), self.tower.embedding_dim
-        singles, whole, sources = batch.numbers.new_empty(rows, 0, dim), {}, list[tuple[Tensor, Tensor]]()
-        if jagged is not None and batch.item_log_counts is not None:
-            whole = {field: jagged[feature_name(field)].values() for field in (*schema.lists, *schema.unpooled)}
-            log_counts = batch.item_log_counts[:, None].split(list(map(len, whole.values())))
-            sources += zip(whole.values(), log_counts, strict=True)
+        singles = batch.numbers.new_empty(rows, 0, dim)
         if pooled is not None:
             layout = self._layout = self._layout or _Layout(pooled, schema.pooled, dim)
             # Even a slice of everything costs the backward pass a copy.
             source = pooled.values() if len(pooled.values()) == rows else pooled.values()[:rows]
-            sources.append((source, batch.log_counts.index_select(1, layout.owners)))
+            sources.append((source, batch.shares if layout.is_plain else batch.shares.index_select(1, layout.owners)))
             blocks = source.unflatten(1, (-1, layout.block))
             blocks = blocks if layout.blocks is None else blocks.index_select(1, layout.blocks)
             singles = blocks.reshape(rows, len(layout.starts), layout.blocks_each * layout.block)
             whole |= {field: source[:, layout.starts[field] :] for field in self.tower.itemised if field not in whole}
-        return singles if singles.shape[2] == dim else singles[..., :dim], whole, sources
+        return singles if singles.shape[2] == dim else singles[..., :dim]
 
 
-def _table_gradient(rows: Tensor, log_counts: Tensor, decay: float, is_finite: Tensor, gradient: Tensor) -> Tensor:
+def _table_gradient(rows: Tensor, shares: Tensor, decay: float, is_finite: Tensor, gradient: Tensor) -> Tensor:
     """With L2, since sparse optimizers decay no weights.
 
     Over an epoch, a penalty on each occurrence of a row, divided by how often the row occurs, adds up
     to L2 on the whole table.
     """
-    blocks, shares = (log_counts.shape[1], -1), log_counts.float().neg().exp()[..., None]
-    total = torch.addcmul(gradient.unflatten(1, blocks), rows.unflatten(1, blocks), shares, value=decay)
+    blocks = shares.shape[1], -1
+    total = torch.addcmul(gradient.unflatten(1, blocks), rows.unflatten(1, blocks), shares[..., None], value=decay)
     # The tables change during the backward pass, long before the loop can learn of a bad loss and stop.
     return total.nan_to_num_(0, 0, 0).mul_(is_finite).flatten(1)

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from safetensors.numpy import load
+from torch import Tensor
 from upath import UPath
 
 from pipeline.dataset.manifest import NEW_ROWS
@@ -24,12 +26,9 @@ class TableRows:
         starts = dict(zip(schema.tables, np.cumsum([0, *map(len, log_counts)]), strict=False))
         self._starts = np.array([starts[feature.table] for feature in schema.features])
 
-    def log_counts_of_pooled(self, ids: NDArray[np.int32]) -> NDArray[np.float16]:
-        return self._logs.take(ids + self._starts[self._schema.pooled])
-
-    def log_counts_of_items(self, fields: list[int], items: Sequence[NDArray[np.int32]]) -> NDArray[np.float16]:
-        starts = self._starts[fields]
-        return np.concatenate([self._logs[start:].take(ids) for start, ids in zip(starts, items, strict=True)])
+    def shares(self, ids: NDArray[np.int32], fields: int | list[int]) -> Tensor:
+        """Of its table row's L2, for each occurrence of an id. `fields` are those of the last dimension."""
+        return torch.from_numpy(self._logs.take(ids + self._starts[fields])).float().neg_().exp_()
 
     @classmethod
     def load(cls, folder: UPath, recipe: Recipe) -> TableRows:

@@ -38,14 +38,19 @@ def exponent_factor(orders: Tensor) -> Factor:
 def find_excess(orders: Factor, logs: Tensor, dtype: torch.dtype, sums: Tensor | None = None) -> Tensor:
     """Adds each neuron's sum and sum of squares to `sums`. exp would magnify bf16's rounding, so that comes last."""
     (rows, dim, _), neurons = logs.shape, orders.matrix.shape[1]
+    if sums is None and rows * dim * neurons * logs.itemsize <= SMALL_TILE_BYTES[logs.device.type]:
+        return _excess(orders, logs.flatten(0, 1)).to(dtype).view(rows, dim * neurons)
     excess = logs.new_empty(rows * dim, neurons, dtype=dtype)
     for some_logs, stored in tiles(SMALL_TILE_BYTES, neurons * logs.itemsize, logs.flatten(0, 1), excess):
-        # oneDNN could clamp inside the product, but would turn NaN into a number.
-        exact = orders.product(some_logs).clamp_(-BOUND, BOUND).exp2_().sub_(1)
-        stored.copy_(exact)
+        stored.copy_(exact := _excess(orders, some_logs))
         if sums is not None:
             sums += torch.stack([exact.sum(0), exact.mul_(exact).sum(0)])
     return excess.view(rows, dim * neurons)
+
+
+def _excess(orders: Factor, logs: Tensor) -> Tensor:
+    # oneDNN could clamp inside the product, but would turn NaN into a number.
+    return orders.product(logs).clamp_(-BOUND, BOUND).exp2_().sub_(1)
 
 
 def push_forward(orders: Tensor, logs: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

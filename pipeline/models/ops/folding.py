@@ -43,4 +43,4 @@ class _FixedLinear(nn.Module):
         self.factor, self.bias = Factor(linear.weight.detach().T.to(dtype)), linear.bias.detach().to(dtype)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.factor.product(inputs.to(self.bias.dtype)).add_(self.bias)
+        return self.factor.product(inputs.to(self.bias.dtype), self.bias)

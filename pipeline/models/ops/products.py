@@ -76,11 +76,11 @@ class Factor:
     def __init__(self, matrix: Tensor) -> None:
         self.matrix = matrix
 
-    def product(self, left: Tensor) -> Tensor:
+    def product(self, left: Tensor, bias: Tensor | None = None) -> Tensor:
         # oneDNN copies a left operand that is not contiguous, which only a much wider result repays.
         if _suits_onednn(left, self.matrix) and (left.is_contiguous() or self.matrix.shape[1] > 4 * left.shape[1]):
-            return torch.ops.mkldnn._linear_pointwise(left, self._packed, None, "none", [], "")
-        return left @ self.matrix
+            return torch.ops.mkldnn._linear_pointwise(left, self._packed, bias, "none", [], "")
+        return left.mm(self.matrix) if bias is None else bias.addmm(left, self.matrix)
 
     def product_with_line(self, left: Tensor, inputs: Tensor, slopes: Tensor, offsets: Tensor) -> Tensor:
         """left @ matrix + slopes * inputs + offsets. The product is not rounded before the sum."""
@@ -98,7 +98,6 @@ class Factor:
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    is_large = left.numel() * right.shape[1] >= LEAST_ONEDNN_MULTIPLICATIONS
-    if not (PREFER_ONEDNN and is_large and left.is_cpu):
+    if not (PREFER_ONEDNN and left.is_cpu and left.numel() * right.shape[1] >= LEAST_ONEDNN_MULTIPLICATIONS):
         return False
     return left.dtype == torch.float32 or (left.dtype == torch.bfloat16 and has_bf16(left.device))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from pipeline.models.layers import without_autocast
 from pipeline.models.log_layer import LogLayer
 from pipeline.models.ops.cross_passes import LARGE_TILE_BYTES, TORCH_PASSES, Passes, exponent_factor, find_excess, tiles
 from pipeline.models.ops.products import Factor, product, product_dtype
@@ -20,7 +21,7 @@ class TiledLogLayer(LogLayer):
 
     def forward(self, logs: Tensor) -> Tensor:
         norm, asked = self.norm, product_dtype(logs)
-        with torch.autocast(logs.device.type, enabled=False):
+        with without_autocast(logs):
             if not norm.training:
                 return super().forward(logs) if torch.is_grad_enabled() else FoldedLogLayer(self, asked)(logs)
             outputs, mean, variance = _TrainingPass.apply(
@@ -47,13 +48,14 @@ class FoldedLogLayer(nn.Module):
         self.folded = Factor(_fold(layer.weight, scale, _dtype(layer, dtype)))
         self.bias = (norm.bias - scale * (norm.running_mean - 1)) @ layer.weight.sum(1)
 
-    @torch.no_grad()
     def forward(self, logs: Tensor) -> Tensor:
-        outputs, matrix = logs.new_empty(len(logs), len(self.bias)), self.folded.matrix
-        with torch.autocast(logs.device.type, enabled=False):
-            for some_logs, some in tiles(LARGE_TILE_BYTES, len(matrix) * matrix.itemsize, logs, outputs):
-                torch.add(self.folded.product(find_excess(self.orders, some_logs, matrix.dtype)), self.bias, out=some)
-        return outputs
+        matrix = self.folded.matrix
+        with without_autocast(logs):
+            outputs = [
+                self.bias + self.folded.product(find_excess(self.orders, some, matrix.dtype))
+                for [some] in tiles(LARGE_TILE_BYTES, matrix.shape[0] * matrix.itemsize, logs)
+            ]
+        return torch.cat(outputs) if outputs[1:] else outputs[0]
 
 
 def _dtype(layer: LogLayer, asked: torch.dtype) -> torch.dtype:

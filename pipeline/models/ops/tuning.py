@@ -1,7 +1,10 @@
 """Replacing a tower's plain layers by forms that compute the same, faster, from the same weights."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from pipeline.models.can import Grouping
 from pipeline.models.layers import Hidden
@@ -23,6 +26,29 @@ class _Dropout(nn.Dropout):
         return input * draws.float().ge_(threshold).mul_(1 / (1 - self.p)).to(input.dtype)
 
 
+class _PReLU(nn.PReLU):
+    """torch's backward pass is not vectorised on a CPU."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cpu and input.requires_grad and self.num_parameters == 1:
+            return _Leaky.apply(input, self.weight)
+        return super().forward(input)
+
+
+class _Leaky(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, slope: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, slope)
+        return nn.functional.leaky_relu(inputs, slope.item())
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, slope = ctx.saved_tensors
+        d_slope = inputs.clamp(max=0).mul_(gradients[0]).sum(dtype=slope.dtype)
+        return torch.ops.aten.leaky_relu_backward(gradients[0], inputs, slope.item(), False), d_slope[None]
+
+
 class _Hidden(Hidden):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight)
@@ -40,7 +66,13 @@ class _Grouping(Grouping):
         return slots, owners.new_zeros(groups).scatter(0, slots // size, owners), size
 
 
-TUNED: dict[type, type] = {nn.Dropout: _Dropout, Hidden: _Hidden, Grouping: _Grouping, LogLayer: TiledLogLayer}
+TUNED: dict[type, type] = {
+    nn.Dropout: _Dropout,
+    nn.PReLU: _PReLU,
+    Hidden: _Hidden,
+    Grouping: _Grouping,
+    LogLayer: TiledLogLayer,
+}
 
 
 def tuned[Module: nn.Module](tower: Module, passes: Passes = TORCH_PASSES) -> Module:
