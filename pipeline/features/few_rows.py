@@ -1,10 +1,9 @@
 """Reading a few rows, whose time goes into Arrow's calls and not its loops. Columns of one type share those calls."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -17,24 +16,62 @@ from pipeline.readers.cells import Cells
 FEW_ROWS = 512
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Share(Cells):
-    """One of several columns that were read end to end. It lists a value for each row, distinct or not."""
+class _Joined:
+    """Several columns that were read end to end."""
 
-    all_keys: Callable[[], NDArray[np.int64]]
-    all_numbers: Callable[[], tuple[NDArray[np.float64], NDArray[np.bool_]]]
-    all_rounded: Callable[[], NDArray[np.bool_]]
-    among_all: NDArray
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+
+    @cached_property
+    def values(self) -> pa.Array:
+        return self.cells.to_array()
+
+    @cached_property
+    def keys(self) -> NDArray[np.int64]:
+        return self.cells.row_keys()
+
+    @cached_property
+    def numbers_and_text(self) -> list[NDArray]:
+        return [part[self.cells.positions] for part in self.cells.numbers_and_text()]
+
+    @cached_property
+    def is_rounded(self) -> NDArray[np.bool_]:
+        return self.cells.is_rounded()[self.cells.positions]
+
+    @cached_property
+    def has_rounded(self) -> bool:
+        return bool(self.is_rounded.any())
+
+
+class _Share(Cells):
+    """One of the joined columns. It lists a value for each row, distinct or not."""
+
+    _joined: _Joined
+    _rows: slice
+
+    def __init__(self, name: str, form: CellFormat, positions: NDArray, joined: _Joined, rows: slice) -> None:
+        vars(self).update(name=name, form=form, positions=positions, _joined=joined, _rows=rows)
+
+    @property
+    def distinct(self) -> pa.Array:
+        return self._joined.values[self._rows]
+
+    def of_rows(self, rows: NDArray[np.intp]) -> Cells:
+        return _Share(self.name, self.form, self.positions[rows], self._joined, self._rows)
 
     def keys(self) -> NDArray[np.int64]:
-        return self.all_keys()[self.among_all]
+        return self._joined.keys[self._rows]
 
     def is_rounded(self) -> NDArray[np.bool_]:
-        return self.all_rounded()[self.among_all]
+        return self._joined.is_rounded[self._rows]
+
+    def refuse_rounded_ids(self) -> None:
+        if self._joined.has_rounded:
+            super().refuse_rounded_ids()
 
     def numbers_and_text(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        numbers, is_text = self.all_numbers()
-        return numbers[self.among_all], is_text[self.among_all]
+        numbers, is_text = self._joined.numbers_and_text
+        return numbers[self._rows], is_text[self._rows]
 
 
 def read_together(table: pa.Table, names: Sequence[str], form: CellFormat) -> dict[str, Cells]:
@@ -56,21 +93,10 @@ def read_together(table: pa.Table, names: Sequence[str], form: CellFormat) -> di
 
 
 def _shares(columns: dict[str, pa.ChunkedArray], rows: int, form: CellFormat) -> dict[str, Cells]:
-    joined = pa.chunked_array([chunk for column in columns.values() for chunk in column.chunks])
+    chunks = pa.chunked_array([chunk for column in columns.values() for chunk in column.chunks])
     # Under the name of any, since they are all read alike.
-    whole = Cells.read(next(iter(columns)), joined, form)
-    values, positions = whole.to_array(), np.arange(rows)
-    keys, numbers, rounded = cache(whole.keys), cache(whole.numbers_and_text), cache(whole.is_rounded)
+    joined, positions = _Joined(Cells.read(next(iter(columns)), chunks, form)), np.arange(rows)
     return {
-        name: _Share(
-            name,
-            form,
-            values.slice(index * rows, rows),
-            positions,
-            all_keys=keys,
-            all_numbers=numbers,
-            all_rounded=rounded,
-            among_all=among,
-        )
-        for index, (name, among) in enumerate(zip(columns, whole.positions.reshape(-1, rows), strict=True))
+        name: _Share(name, form, positions, joined, slice(index * rows, (index + 1) * rows))
+        for index, name in enumerate(columns)
     }

@@ -16,6 +16,8 @@ UNSEEN_ROW = MISSING_ROW = 0
 VALUE_FLOOR = 0.001
 QUANTILES = 1024
 SQUASH_BOUND = 1e3
+# From so many, searching in order pays: it spares a large vocabulary most cache misses.
+SORTED_READINGS = 256
 CLOCK = {"hour": hours, "weekday": weekdays}
 
 # What a field takes from its column's cells.
@@ -63,10 +65,11 @@ class Categorical(Field):
 
 def find(keys: NDArray[np.int64], readings: NDArray) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """Each reading's place among the ascending keys, and whether it is there."""
-    # Searching in order spares a large vocabulary most cache misses.
-    order = readings.argsort()
-    slots = np.empty_like(order)
-    slots[order] = keys[:-1].searchsorted(readings[order])
+    if len(readings) < SORTED_READINGS:
+        slots = keys[:-1].searchsorted(readings)
+    else:
+        slots = np.empty_like(order := readings.argsort())
+        slots[order] = keys[:-1].searchsorted(readings[order])
     return slots, keys[slots] == readings
 
 

@@ -1,11 +1,16 @@
 """What a value means as an id, a number or a label."""
 
+import re
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+FEW_VALUES = 64
 MISSING_KEY = np.iinfo(np.int64).min
 MISSING_TEXT = pa.array(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"])
 
@@ -24,7 +29,7 @@ DAMAGED_NUMBER = f"^[+-]?({_WITH_UNIT}|{_WITH_COMMA}|{_GROUPED}|{_TYPESET})$"
 _TRUTH = pa.array(["false", "true"])
 _LABEL_WORDS = pa.array(["no", "yes", "false", "true"])
 # Arrow takes longer to convert a Python value than to run a function on a few rows.
-_FALSE, _NO_TEXT = pa.scalar(False), pa.scalar(None, pa.string())
+_FALSE, _FIRST, _NO_TEXT = pa.scalar(False), pa.scalar(0), pa.scalar(None, pa.string())
 
 
 def is_time(kind: pa.DataType) -> bool:
@@ -43,7 +48,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 def as_text(values: pa.Array) -> pa.Array:
     try:
-        text = values.cast(pa.string())
+        text = values if values.type == pa.string() else values.cast(pa.string())
         text.validate(full=True)
     except pa.ArrowInvalid:
         # Ids stored as raw bytes.
@@ -55,8 +60,7 @@ def as_text(values: pa.Array) -> pa.Array:
 
 def without_exponents(text: pa.Array) -> pa.Array:
     """Spells out the whole numbers that Spark writes as 1.2345678E7, R as 1e+05 and Arrow, for a decimal, as 0E-9."""
-    has_exponent = pc.match_substring_regex(text, EXPONENT)
-    if not has_exponent.true_count:
+    if not (has_exponent := matching(text, EXPONENT)).any():
         return text
     numbers = _floats(pc.if_else(has_exponent, text, None))
     is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < INTEGER_LIMIT)
@@ -89,12 +93,23 @@ def read_numbers(values: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool
         values = values.cast(pa.string())
     if not is_text(values.type):
         return _floats(values), np.zeros(len(values), bool)
-    is_number = pc.match_substring_regex(values, NUMBER)
-    return _floats(pc.if_else(is_number, values, None)), _flags(pc.invert(is_number))
+    if (is_number := matching(values, NUMBER)).all():
+        return _floats(values), ~is_number
+    return _floats(pc.if_else(is_number, values, _NO_TEXT)), _flags(values.is_valid()) & ~is_number
 
 
 def matching(values: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    return _flags(pc.match_substring_regex(values.cast(pa.string()), pattern))
+    """Arrow compiles the pattern at each call, which takes longer than Python does to try it on a few values."""
+    text = values if is_string(values.type) else values.cast(pa.string())
+    if len(text) > FEW_VALUES or not (search := _python_search(pattern)):
+        return _flags(pc.match_substring_regex(text, pattern))
+    return np.array([one is not None and search(one) is not None for one in text.to_pylist()], bool)
+
+
+@cache
+def _python_search(pattern: str) -> Callable[[str], object] | None:
+    """None for a pattern with escapes that Python reads otherwise. RE2's $ allows no line break after it."""
+    return None if re.search(r"\\[px]\{|\\s", pattern) else re.compile(pattern.replace("$", r"\z"), re.ASCII).search
 
 
 def read_truth(values: pa.Array) -> NDArray[np.float64]:
@@ -115,12 +130,16 @@ def _flags(truths: pa.Array) -> NDArray[np.bool_]:
 
 
 def _text_keys(text: pa.Array) -> NDArray[np.int64]:
-    text = pc.coalesce(pc.index_in(pc.ascii_lower(text), _TRUTH).cast(pa.string()), text)
-    is_integer = matching(text, INTEGER)
-    is_word = _flags(text.is_valid()) & ~is_integer
-    keys = np.full(len(text), MISSING_KEY)
-    digits = pc.list_element(pc.split_pattern(text.filter(is_integer), "."), 0)
-    keys[is_integer] = digits.cast(pa.int64()).to_numpy()
-    words = text.filter(is_word).cast(pa.binary()).to_numpy(zero_copy_only=False)
-    keys[is_word] = np.fromiter(map(xxh3_64_intdigest, words), np.uint64, len(words)).view(np.int64)
+    is_integer, keys = matching(text, INTEGER), np.full(len(text), MISSING_KEY)
+    if is_integer.any():
+        integers = text if is_integer.all() else text.filter(is_integer)
+        keys[is_integer] = pc.list_element(pc.split_pattern(integers, "."), _FIRST).cast(pa.int64()).to_numpy()
+    if (is_word := _flags(text.is_valid()) & ~is_integer).any():
+        words = text if is_word.all() else text.filter(is_word)
+        raw = words.cast(pa.binary()).to_numpy(zero_copy_only=False)
+        hashes = np.fromiter(map(xxh3_64_intdigest, raw), np.uint64, len(raw)).view(np.int64)
+        truths = pc.index_in(pc.ascii_lower(words), _TRUTH)
+        if truths.null_count < len(truths):
+            hashes[_flags(truths.is_valid())] = truths.drop_null()
+        keys[is_word] = hashes
     return keys

@@ -1,6 +1,7 @@
 """Scoring raw rows with a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -94,27 +95,28 @@ class Model:
             except CellError as error:
                 error.row += start
                 raise
-            for name, tower in self._towers.items():
-                logits[name][start : start + step] = self._logits(*tower, encoded)
+            self._score(encoded, {name: own[start : start + step] for name, own in logits.items()})
         for name in (name for name, values in logits.items() if not np.isfinite(values).all()):
             raise Damaged(self.folder / "towers" / name, "gives scores that are no numbers, and may be damaged", REMEDY)
         return {name: self.task.scores(outputs, self._offsets[name]) for name, outputs in logits.items()}
 
-    @torch.inference_mode()
-    def _logits(self, tower: Tower, tables: LocalTables, encoded: Encoded) -> NDArray:
-        logits, ids, numbers = [], np.ascontiguousarray(encoded.ids.T), encoded.values.T
+    def _score(self, encoded: Encoded, logits: Mapping[str, NDArray]) -> None:
+        with torch.inference_mode():
+            batches = list(self._batches(encoded))
+            for name, (tower, tables) in self._towers.items():
+                for rows, batch in batches:
+                    inputs = tables(*batch)
+                    with torch.autocast("cpu", torch.bfloat16) if self._uses_bf16 else nullcontext():
+                        logits[name][rows] = tower(*inputs).float().numpy()
+
+    def _batches(self, encoded: Encoded) -> Iterator[tuple[slice, tuple]]:
+        ids, numbers = np.ascontiguousarray(encoded.ids.T), encoded.values.T
         lists = [(items, lengths, np.append(0, lengths.cumsum())) for items, lengths in encoded.lists]
         for start in range(0, len(ids), self._batch_rows):
-            stop = min(start + self._batch_rows, len(ids))
-            inputs = tables(
-                torch.from_numpy(ids[start:stop]),
-                [torch.from_numpy(items[ends[start] : ends[stop]]) for items, _, ends in lists],
-                [torch.tensor(lengths[start:stop]) for _, lengths, _ in lists],
-                torch.from_numpy(numbers[start:stop]),
-            )
-            with torch.autocast("cpu", torch.bfloat16, enabled=self._uses_bf16):
-                logits.append(tower(*inputs))
-        return torch.cat(logits).numpy()
+            rows = slice(start, stop := min(start + self._batch_rows, len(ids)))
+            items = [torch.from_numpy(own[ends[start] : ends[stop]]) for own, _, ends in lists]
+            lengths = [torch.tensor(own[rows]) for _, own, _ in lists]
+            yield rows, (torch.from_numpy(ids[rows]), items, lengths, torch.from_numpy(numbers[rows]))
 
 
 @lru_cache(maxsize=1)
