@@ -5,9 +5,10 @@ Swapping a set S of columns for another row's, in every combination, gives the v
 contain S (Liu and Owen, JASA 2006). What the larger crosses explain is then taken off.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import combinations
+from itertools import combinations, count
 from typing import Any
 
 import torch
@@ -23,12 +24,17 @@ SHOWN_CROSSES, SHOWN_NEURONS, NEURON_COLUMNS = 10, 8, 4
 Cross = frozenset[str]
 
 
-def analyse(tower: AFN, embeddings: Tensor, values: Tensor, columns: Sequence[str]) -> dict[str, Any]:
-    """`columns` names each field's. The rows must be in random order."""
+def analyse(
+    tower: AFN, embeddings: Tensor, values: Tensor, columns: Sequence[str], progress: Callable[[float], object] = bool
+) -> dict[str, Any]:
+    """`columns` names each field's. The rows must be in random order. `progress` hears what share is done."""
     with torch.no_grad():
         logs = tower.normed_logs(embeddings, values)
-    variances = _shared_variances(tower, logs, columns)
-    exponents, names = tower.exponents(), list(dict.fromkeys(columns))
+    fields = defaultdict[str, list[int]](list)
+    for field, name in enumerate(columns):
+        fields[name].append(field)
+    variances = _shared_variances(tower, logs, fields, progress)
+    exponents, names = tower.exponents(), list(fields)
     effects, shares = _neuron_effects(tower, logs, columns)
     neurons = [
         {
@@ -47,14 +53,14 @@ def analyse(tower: AFN, embeddings: Tensor, values: Tensor, columns: Sequence[st
         {
             "column": name,
             "effect": variances[Cross([name])] ** 0.5,
-            "orders": sum(order for order, column in zip(orders, columns, strict=True) if column == name),
+            "orders": sum(orders[field] for field in own),
         }
-        for name in dict.fromkeys(columns)
+        for name, own in fields.items()
     ]
     crosses = [
-        {"columns": [name for name in dict.fromkeys(columns) if name in cross], "effect": variance**0.5}
+        {"columns": sorted(cross, key=fields.__getitem__), "effect": variance**0.5}
         for cross, variance in _own_variances(variances).items()
-        if len(cross) > 1 and variance > 0
+        if variance > 0
     ]
     return {
         "rows": len(logs),
@@ -76,8 +82,8 @@ def _neuron_effects(tower: AFN, logs: Tensor, columns: Sequence[str]) -> tuple[d
     logits = tower.mlp(crosses.requires_grad_().flatten(1) @ layer.weight.flatten(0, 1))
     [slopes] = torch.autograd.grad(logits[:, 0].sum(), crosses)
     effects = (slopes * (crosses - crosses.mean(0)).detach()).sum(2).std(0)
-    names, centred, shares = list(dict.fromkeys(columns)), logs - logs.mean(0), {}
-    places = torch.tensor(list(map(names.index, columns)))
+    names, centred, shares = dict(zip(dict.fromkeys(columns), count())), logs - logs.mean(0), {}
+    places = torch.tensor([names[column] for column in columns])
     for neuron in effects.argsort(descending=True)[:SHOWN_NEURONS].tolist():
         by_field = (
             torch.einsum("rd,rdf->rf", slopes[:, neuron] * raw[:, neuron], centred) * layer.orders[neuron].detach()
@@ -88,20 +94,25 @@ def _neuron_effects(tower: AFN, logs: Tensor, columns: Sequence[str]) -> tuple[d
 
 
 @torch.no_grad()
-def _shared_variances(tower: AFN, logs: Tensor, columns: Sequence[str]) -> dict[Cross, float]:
+def _shared_variances(
+    tower: AFN, logs: Tensor, fields: Mapping[str, list[int]], progress: Callable[[float], object]
+) -> dict[Cross, float]:
     """For each set that was measured, the variance of all crosses that contain it. No set has more than its parts."""
-    others = logs.roll(1, 0)
+    layer, measured = tower.log_layer, count(1)
+    # A swap changes the exponents by its own fields' terms, so its cost does not grow with the other columns.
+    exponents, changes = layer.orders @ logs.mT, (logs.roll(1, 0) - logs).mT
 
     @cache
     def logits(swapped: Cross) -> Tensor:
-        is_swapped = torch.tensor([column in swapped for column in columns])
-        return tower.mlp(tower.log_layer(torch.where(is_swapped, others, logs)))[:, 0].double()
+        own = sorted(field for name in swapped for field in fields[name])
+        return tower.mlp(layer.from_exponents(exponents + layer.orders[:, own] @ changes[:, own]))[:, 0].double()
 
     def variance(cross: Cross) -> float:
         difference = torch.stack([(-1) ** len(part) * logits(part) for part in _subsets(cross)]).sum(0)
+        progress(next(measured) / (len(fields) + MEASURED * (MAX_ORDER - 1)))
         return difference.square().mean().item() / 2 ** len(cross)
 
-    singles = [Cross([name]) for name in dict.fromkeys(columns)]
+    singles = [Cross([name]) for name in fields]
     found = level = {single: variance(single) for single in singles}
     for _ in range(1, MAX_ORDER):
         strongest = sorted(level, key=level.__getitem__, reverse=True)[:GROWN]
@@ -113,8 +124,9 @@ def _shared_variances(tower: AFN, logs: Tensor, columns: Sequence[str]) -> dict[
 
 
 def _own_variances(shared: dict[Cross, float]) -> dict[Cross, float]:
+    """Of the sets of several columns."""
     own: dict[Cross, float] = {}
-    for cross in sorted(shared, key=len, reverse=True):
+    for cross in sorted((cross for cross in shared if len(cross) > 1), key=len, reverse=True):
         own[cross] = max(shared[cross] - sum(variance for larger, variance in own.items() if cross < larger), 0)
     return own
 

@@ -1,5 +1,7 @@
 """Gathering a finished run's findings, and writing them as report.json and report.html."""
 
+import time
+from collections.abc import Callable
 from dataclasses import asdict
 from inspect import signature
 from typing import Any
@@ -33,9 +35,10 @@ from pipeline.training.progress import Progress
 SAMPLE_ROWS, SAMPLED_SHARDS = 1024, 8
 # A large AFN gets fewer rows, so that each of the analysis's passes takes about this many multiplications.
 PASS_PRODUCTS = 2**30
+SILENT_SECONDS = 2
 
 
-def write_report(run: Run, gate: dict[str, Any] | None = None) -> None:
+def write_report(run: Run, gate: dict[str, Any] | None = None, say: Callable[[str], object] = bool) -> None:
     """Of the exported model, while the run folder still holds what that was made from."""
     manifest = run.model_manifest()
     assert manifest is not None
@@ -46,12 +49,12 @@ def write_report(run: Run, gate: dict[str, Any] | None = None) -> None:
     # Deferred, since importing the plotting library takes a second.
     from pipeline.report.page import render
 
-    findings = _findings(run, manifest) | {"gate": gate}
+    findings = _findings(run, manifest, say) | {"gate": gate}
     run.report.write_bytes(render(findings, manifest.task).encode())
     write_json(run.findings, findings)
 
 
-def _findings(run: Run, manifest: ModelManifest) -> dict[str, Any]:
+def _findings(run: Run, manifest: ModelManifest, say: Callable[[str], object]) -> dict[str, Any]:
     prepared, towers = run.prepared.finished(), dict[str, dict[str, Any]]()
     for name, settings in manifest.towers.items():
         progress = Progress.read(run.tower(name).folder)
@@ -59,7 +62,9 @@ def _findings(run: Run, manifest: ModelManifest) -> dict[str, Any]:
         kind = tower_class(settings["_target_"])
         if issubclass(kind, AFN) and (len(manifest.labels) == 1 or "labels" in signature(kind).parameters):
             with on_this_machine(run.model) as model:
-                towers[name]["afn"] = _analyse(run, model, manifest, name, prepared.feature_schema)
+                towers[name]["afn"] = _analyse(
+                    run, model, manifest, name, prepared.feature_schema, _progress(name, say)
+                )
     return {
         "name": run.folder.name,
         "is_synthetic": prepared.is_synthetic,
@@ -98,13 +103,27 @@ def _test_curves(run: Run, combiner: Combiner, task: Task) -> dict[str, Any]:
     }
 
 
-def _analyse(run: Run, model: UPath, manifest: ModelManifest, name: str, schema: Schema) -> dict[str, Any]:
+def _analyse(
+    run: Run, model: UPath, manifest: ModelManifest, name: str, schema: Schema, progress: Callable[[float], None]
+) -> dict[str, Any]:
     tower, folder = tuned(read_tower(model, manifest, name, schema)), model / "towers" / name
     assert isinstance(tower, AFN)
     affordable = PASS_PRODUCTS // sum(weights.numel() for weights in tower.parameters())
     rows = _sample(run, min(max(affordable, SAMPLE_ROWS // 4), SAMPLE_ROWS))
     embeddings, values = _embed(folder, tower, schema, rows)
-    return crosses.analyse(tower, embeddings, values, [feature.column for feature in schema.features])
+    return crosses.analyse(tower, embeddings, values, [feature.column for feature in schema.features], progress)
+
+
+def _progress(name: str, say: Callable[[str], object]) -> Callable[[float], None]:
+    said = time.monotonic()
+
+    def tell(share: float) -> None:
+        nonlocal said
+        if time.monotonic() - said >= SILENT_SECONDS:
+            said = time.monotonic()
+            say(f"Finding the crosses that {name} learned, for the report: {share:.0%}")
+
+    return tell
 
 
 def _sample(run: Run, count: int) -> Rows:

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from pipeline.dataset.synthetic import SHAPES
 from pipeline.evaluation.crosses import analyse
@@ -71,6 +72,19 @@ def test_crosses_and_neurons_rank_by_their_effect_and_not_by_their_exponents(tow
     assert [cross["columns"] for cross in found["crosses"][:2]] == [["a", "b"], ["c", "d"]]
     # For signs s and t, exp(s / 2 + t / 2) holds s t sinh(1 / 2) ** 2.
     assert found["crosses"][0]["effect"] == pytest.approx(np.sinh(0.5) ** 2, rel=0.05)
+
+
+def test_the_search_for_crosses_grows_no_faster_than_the_columns_and_tells_its_progress():
+    operations = {}
+    for count in (100, 400):
+        torch.manual_seed(0)
+        wide, shares, names = AFN(count, 2, 0.01, 3, True, [4], 0.0).eval(), [], list(map(str, range(count)))
+        with FlopCounterMode(display=False) as counter:
+            analyse(wide, torch.randn(16, count, 2), torch.ones(16, count), names, shares.append)
+        assert shares == sorted(shares)
+        assert shares[-1] == 1
+        operations[count] = counter.get_total_flops()
+    assert operations[400] < 4 * operations[100]
 
 
 def test_the_slices_add_up_to_the_held_out_rows(findings):
