@@ -7,22 +7,28 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.common import describe_machine
-from benchmarks.speed import feeding, scoring, stages, training
+from benchmarks.speed import feeding, scoring, stages, training, whole_jobs
 from benchmarks.speed.contest import HEADER
 
 
 def main() -> None:
-    groups = [training.afn, training.shapes, training.towers, feeding.feeding, scoring.predict, scoring.latency]
-    named: dict[str, Any] = {
-        group.__name__: group for group in (*groups, stages.prepare, stages.stages, stages.startup)
-    }
+    groups: list[Any] = [
+        training.afn,
+        training.shapes,
+        training.towers,
+        feeding.feeding,
+        scoring.predict,
+        scoring.latency,
+    ]
+    groups += [stages.prepare, stages.stages, whole_jobs.startup, whole_jobs.trees, whole_jobs.report]
+    named = {group.__name__: group for group in groups}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(named), default=list(named))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--frappe", type=Path, help="a folder with Frappe's train.csv, valid.csv and test.csv")
+    parser.add_argument("--data", type=Path, help="the folder of public data sets, with frappe/ and kuairand-pure/")
     arguments = parser.parse_args()
-    named["latency"] = partial(scoring.latency, frappe=arguments.frappe)
-    print(describe_machine())
+    named |= {name: partial(named[name], data=arguments.data) for name in ("latency", "trees")}
+    print(describe_machine(), training.describe_products(), sep="\n")
     with TemporaryDirectory() as folder:
         for name in arguments.only:
             print(f"\n{name}\n\n{HEADER}")

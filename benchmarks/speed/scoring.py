@@ -15,7 +15,7 @@ from benchmarks.common import run_job
 from benchmarks.speed import peer
 from benchmarks.speed.contest import Contest, apart, seconds_of
 from benchmarks.speed.logs import criteo_log, criteo_run, prepared_rows, rows_for, table_rows, tower_overrides
-from benchmarks.speed.training import BATCH, BEST
+from benchmarks.speed.training import BATCH
 from benchmarks.steps import CRITEO
 from pipeline import load_model
 from pipeline.dataset.synthetic import generate_chunk
@@ -35,11 +35,12 @@ def predict(folder: Path) -> Iterator[Contest]:
         yield Contest(ours, {peer.NAME: apart(_peer_bulk_costs, [job, call], run)})
 
 
-def latency(folder: Path, frappe: Path | None) -> Iterator[Contest]:
+def latency(folder: Path, data: Path | None) -> Iterator[Contest]:
     """Without Frappe, on the built-in log, which has as many columns."""
     run = Run(locate(str(folder / "latency")), overwrite=False)
-    data = ["data=frappe", f"data.root={frappe}"] if frappe else []
-    run_job("fit", f"run.dir={run.folder}", "train.epochs=1", *data)
+    frappe = data and data / "frappe"
+    preset = ["data=frappe", f"data.root={frappe}"] if frappe else []
+    run_job("fit", f"run.dir={run.folder}", "train.epochs=1", *preset)
     run_job("export", f"model={run.model}", f"output={run.folder}/onnx")
     rows = csv.read_csv(frappe / "test.csv") if frappe else generate_chunk("small", 20_000, 1, 0)
     yield Contest(apart(_our_latencies, run, rows), {peer.NAME: apart(_peer_latencies, run)}, "s")
@@ -47,12 +48,12 @@ def latency(folder: Path, frappe: Path | None) -> Iterator[Contest]:
 
 def _our_bulk_costs(job: str, call: str, run: Run, log: Path) -> dict[str, float]:
     with TemporaryDirectory() as output:
-        seconds = run_job("predict", f"model={run.model}", f"input={log}", f"output={output}", f"precision={BEST}")
+        seconds = run_job("predict", f"model={run.model}", f"input={log}", f"output={output}")
     return {job: seconds / pq.read_metadata(log).num_rows, **apart(_call_cost, call, run, log)()}
 
 
 def _call_cost(case: str, run: Run, log: Path) -> dict[str, float]:
-    model, rows = load_model(str(run.model), BEST), next(pq.ParquetFile(log).iter_batches(30_000))
+    model, rows = load_model(str(run.model)), next(pq.ParquetFile(log).iter_batches(30_000))
     return {case: seconds_of(lambda: model.predict(rows), 2) / len(rows)}
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pyarrow.parquet as pq
 import torch
 
-from benchmarks.common import run_job, run_module
+from benchmarks.common import run_job
 from benchmarks.criteo_like import IDS
 from benchmarks.prepare import recipe_seconds
 from benchmarks.speed import peer
@@ -21,7 +20,6 @@ from benchmarks.speed.training import BATCH, CPU, join_alone
 from pipeline import load_model
 from pipeline.dataset.shards import read_slice
 from pipeline.dataset.splits import HELD_OUT
-from pipeline.dataset.synthetic import LABEL, generate_chunk
 from pipeline.features.encoder import Encoder
 from pipeline.run.folder import Run
 from pipeline.serving.manifest import ModelManifest
@@ -40,7 +38,7 @@ def prepare(folder: Path) -> Iterator[Contest]:
     for rows in (SMALL_ROWS, PREPARED_ROWS):
         case, log = f"`afnplus prepare`, {rows:,} rows", criteo_log(folder, rows)
         peers = {"pandas and `LabelEncoder`": apart(_recipe_cost, case, log)}
-        yield Contest(partial(_job_cost, case, "prepare", *criteo_overrides(log)), peers, "s")
+        yield Contest(partial(job_cost, case, "prepare", *criteo_overrides(log)), peers, "s")
 
 
 def stages(folder: Path) -> Iterator[Contest]:
@@ -51,24 +49,13 @@ def stages(folder: Path) -> Iterator[Contest]:
         yield Contest(apart(_our_costs, cases, run, as_worker=True), peers, "s")
 
 
-def startup(folder: Path) -> Iterator[Contest]:
-    case = f"`afnplus fit`, {SMALL_ROWS:,} rows, whole process"
-    pq.write_table(generate_chunk("small", SMALL_ROWS, 0, 0), log := folder / "small.parquet")
-    ours = partial(_job_cost, case, "fit", f"data.train={log}", f"data.label={LABEL}")
-    yield Contest(ours, {f"A {peer.NAME} script": partial(_script_cost, case, log)}, "s")
-
-
-def _job_cost(case: str, job: str, *overrides: str) -> dict[str, float]:
+def job_cost(case: str, job: str, *overrides: str) -> dict[str, float]:
     with TemporaryDirectory() as folder:
         return {case: run_job(job, f"run.dir={folder}", *overrides)}
 
 
 def _recipe_cost(case: str, log: Path) -> dict[str, float]:
     return {case: recipe_seconds(log)}
-
-
-def _script_cost(case: str, log: Path) -> dict[str, float]:
-    return {case: run_module("benchmarks.speed.peer_script", str(log))}
 
 
 def _our_costs(cases: list[str], run: Run) -> dict[str, float]:

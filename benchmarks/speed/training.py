@@ -24,7 +24,7 @@ from benchmarks.speed.logs import (
     tower_overrides,
 )
 from benchmarks.steps import CRITEO, UNTUNED, make_afn, make_floor, make_step
-from pipeline.models.ops.products import has_bf16
+from pipeline.models.ops.products import has_bf16, product
 from pipeline.run.folder import Run
 from pipeline.settings.plan import GB
 from pipeline.storage import remove
@@ -34,6 +34,13 @@ CPU = torch.device("cpu")
 BEST = "bf16" if has_bf16(CPU) else "fp32"
 BATCH = 4096
 TOWERS = ["afn", "dnn", "wide_deep", "deepfm", "dcn", "nfm", "ipnn", "opnn", "afm", "xdeepfm", "fibinet"]
+
+
+def describe_products() -> str:
+    """Our ratios in training follow this rate, since the peer spends its time elsewhere."""
+    square = torch.randn(2048, 2048, dtype=torch.bfloat16 if BEST == "bf16" else torch.float32)
+    rate = 2 * len(square) ** 3 / seconds_of(partial(product, square, square))
+    return f"Matrix products in {BEST}: {rate / 1e9:.0f} GFLOP/s"
 
 
 def afn(folder: Path) -> Iterator[Contest]:
