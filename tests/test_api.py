@@ -39,6 +39,7 @@ try:
 except pipeline.errors.UserError as error:
     print(error)
 assert node == ray.get_runtime_context().get_node_id() and state() == before
+ray.shutdown()
 """
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-FEW_VALUES = 64
+FEW_VALUES, SHORT_TEXT = 64, 64
 MISSING_KEY = np.iinfo(np.int64).min
 MISSING_TEXT = pa.array(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"])
 
@@ -101,9 +101,12 @@ def read_numbers(values: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool
 def matching(values: pa.Array, pattern: str) -> NDArray[np.bool_]:
     """Arrow compiles the pattern at each call, which takes longer than Python does to try it on a few values."""
     text = values if is_string(values.type) else values.cast(pa.string())
-    if len(text) > FEW_VALUES or not (search := _python_search(pattern)):
-        return _flags(pc.match_substring_regex(text, pattern))
-    return np.array([one is not None and search(one) is not None for one in text.to_pylist()], bool)
+    if len(text) <= FEW_VALUES and (search := _python_search(pattern)):
+        cells = text.to_pylist()
+        # Python backtracks, and folds the case of other letters than RE2 does.
+        if all(len(cell) <= SHORT_TEXT and cell.isascii() for cell in cells if cell):
+            return np.array([cell is not None and search(cell) is not None for cell in cells], bool)
+    return _flags(pc.match_substring_regex(text, pattern))
 
 
 @cache

@@ -23,7 +23,10 @@ class Failures(UserCallback):
             raise mistake
         for error in (error for error in errors if re.search(FULL_DISK, str(error))):
             raise storage_failure(error) or error
+        # Another job would find it with fewer restarts left.
+        self._orders.mark("dismissed")
         if not (group := self._orders.current()):
+            self._orders.mark("abandoned")
             raise errors[0]
         # The others then fail too, for want of their peer.
         is_lost = any(type(error).__module__.startswith("ray.train") for error in errors)

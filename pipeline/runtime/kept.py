@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from pipeline.runtime.embedded import embedded_ray
+from pipeline.runtime.standby import end_job
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,10 @@ def kept_ray() -> Iterator[None]:
         # After Ray's own handler, and so to run before it.
         atexit.register(stop_kept_ray)
     with patch.dict(os.environ, _kept[0].variables):
-        yield
+        try:
+            yield
+        finally:
+            end_job()
 
 
 def stop_kept_ray() -> None:

@@ -4,15 +4,18 @@ import os
 import pickle
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from pipeline.runtime.groups import WorkerGroup
 
 LOOK_SECONDS = 0.05
+
+# A dismissed trainer ends once it has no order open. An abandoned one lost a worker while it had none.
+type Event = Literal["submitted", "dismissed", "abandoned"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class OneOrder:
     def finish(self) -> None:
         pass
 
+    def mark(self, event: Event) -> None:
+        pass
+
 
 @dataclass(frozen=True)
 class Orders:
@@ -39,11 +45,18 @@ class Orders:
     """
 
     folder: Path
+    driver: int = field(default_factory=os.getpid)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Arriving in the controller is the first sign that the driver's thread has made its calls to Ray."""
+        vars(self).update(state)
+        if os.getpid() != self.driver:
+            self.mark("submitted")
 
     def __iter__(self) -> Iterator[WorkerGroup]:
         for number in count():
             while not self._order(number).exists():
-                if (self.folder / "dismissed").exists():
+                if self.was("dismissed"):
                     return
                 time.sleep(LOOK_SECONDS)
             if not self.is_done(number):
@@ -66,8 +79,11 @@ class Orders:
     def is_done(self, number: int) -> bool:
         return (self.folder / f"done-{number}").exists()
 
-    def dismiss(self) -> None:
-        (self.folder / "dismissed").touch()
+    def mark(self, event: Event) -> None:
+        (self.folder / event).touch()
+
+    def was(self, event: Event) -> bool:
+        return (self.folder / event).exists()
 
     def _order(self, number: int) -> Path:
         return self.folder / f"order-{number}"

@@ -4,6 +4,7 @@ Starting one takes longer than a small job trains.
 """
 
 import threading
+import time
 import uuid
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
@@ -17,7 +18,7 @@ from pipeline.runtime.orders import LOOK_SECONDS, Orders
 if TYPE_CHECKING:
     from pipeline.runtime.groups import WorkerGroup
 
-IDLE_SECONDS, LEAVING_SECONDS = 600, 5
+IDLE_SECONDS, SUBMITTING_SECONDS, LEAVING_SECONDS = 600, 30, 5
 
 
 @dataclass(eq=False)
@@ -44,18 +45,22 @@ class Standby:
         """Unless one is waiting."""
         _put_back(self._take())
 
-    def train(self, group: WorkerGroup, may_stay: Callable[[], bool]) -> None:
+    def train(self, group: WorkerGroup, may_stay: bool) -> None:
         trainer = self._take()
         number = trainer.orders.give(group)
         while not trainer.orders.is_done(number):
-            if wait([trainer.run], LOOK_SECONDS).done:
-                raise trainer.run.exception() or RuntimeError("The trainer ended before its towers were trained.")
-        _put_back(trainer) if may_stay() else trainer.orders.dismiss()
+            if not wait([trainer.run], LOOK_SECONDS).done:
+                continue
+            if trainer.orders.was("abandoned"):
+                return self.train(group, may_stay)
+            raise trainer.run.exception() or RuntimeError("The trainer ended before its towers were trained.")
+        return _put_back(trainer) if may_stay else trainer.orders.mark("dismissed")
 
     def _take(self) -> _Trainer:
         with _lock:
             for trainer in _idle.copy():
-                if trainer.kind != self.kind or trainer.orders.folder.parent != self.folder or trainer.run.done():
+                is_alike = (trainer.kind, trainer.orders.folder.parent) == (self.kind, self.folder)
+                if not is_alike or trainer.orders.was("dismissed") or trainer.run.done():
                     _dismiss(trainer)
             if _idle:
                 return _leave_idle(_idle[0])
@@ -82,11 +87,28 @@ def _leave_idle(trainer: _Trainer) -> _Trainer:
 def _dismiss(trainer: _Trainer) -> None:
     with _lock:
         if trainer in _idle:
-            _leave_idle(trainer).orders.dismiss()
+            _leave_idle(trainer).orders.mark("dismissed")
+
+
+def end_job() -> None:
+    """Dismisses those that were started in vain, and waits until Ray may be stopped.
+
+    A thread that calls Ray as it stops would end the process, or start another Ray.
+    """
+    with _lock:
+        for trainer in _idle.copy():
+            if not trainer.orders.is_done(0):
+                _dismiss(trainer)
+        _running[:] = running = [trainer for trainer in _running if not trainer.run.done()]
+    deadline = time.monotonic() + SUBMITTING_SECONDS
+    for trainer in running:
+        while not (trainer.orders.was("submitted") or trainer.run.done()) and time.monotonic() < deadline:
+            time.sleep(LOOK_SECONDS)
 
 
 def dismiss_all() -> None:
-    """Before Ray stops. Those that have trained end at once; one that is still starting is not waited for."""
+    """Before Ray stops. Those that have trained end at once; one whose workers are starting is not waited for."""
+    end_job()
     with _lock:
         for trainer in _idle.copy():
             _dismiss(trainer)

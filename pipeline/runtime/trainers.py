@@ -70,13 +70,9 @@ def _fit(group: WorkerGroup, placement: Placement, settings: ClusterSettings) ->
     if not (standby := _standby(settings)):
         config = TorchConfig(timeout_s=COLLECTIVE_SECONDS)
         return _run(OneOrder(group), settings, config, {"CPU": placement.worker_cpus}, group.scratch)
-
-    def may_stay() -> bool:
-        """Not with a GPU, nor with code that the user may edit, nor with fewer restarts left."""
-        is_built_in = all(job.recipe.tower["_target_"].startswith("pipeline.") for job in group.jobs)
-        return is_built_in and not settings.gpus and not group.failures.exists()
-
-    standby.train(group, may_stay)
+    # The user may edit a tower's code between two jobs.
+    is_built_in = all(job.recipe.tower["_target_"].startswith("pipeline.") for job in group.jobs)
+    return standby.train(group, may_stay=is_built_in and not settings.gpus)
 
 
 def _standby(settings: ClusterSettings) -> Standby | None:

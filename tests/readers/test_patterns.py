@@ -24,3 +24,8 @@ def test_a_few_values_match_as_they_do_among_many(pattern):
     many = values.matching(pa.array(cells), pattern).tolist()
     assert any(many)
     assert many == [values.matching(pa.array([cell], pa.string()), pattern).item() for cell in cells]
+
+
+def test_python_never_backtracks_through_a_long_cell(monkeypatch):
+    monkeypatch.setattr(values, "_python_search", lambda _: pytest.fail)
+    assert values.matching(pa.array(["1" * 100_000 + "x", "12"]), values.NUMBER).tolist() == [False, True]
