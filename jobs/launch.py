@@ -35,13 +35,16 @@ def launch[SettingsT: Section](job: str, kind: type[SettingsT], action: Callable
 
     # Torch and Ray import a million objects that stay. Searching them for garbage would cost seconds.
     gc.set_threshold(YOUNG_OBJECTS)
-    atexit.register(gc.freeze)
+    has_succeeded = False
+    # Registered before the libraries' own handlers, and so run after them.
+    atexit.register(lambda: has_succeeded and _succeed())
     # Hydra then raises its errors, where it would print them and exit.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     stop_on_sigterm()
     with _plain_failures():
         sys.argv[1:] = [override for argument in sys.argv[1:] for override in expanded(argument)]
         run()
+    has_succeeded = True
 
 
 @contextmanager
@@ -66,6 +69,13 @@ def _exit(message: str, code: int) -> NoReturn:
         sys.stdout.flush()
     print(message, file=sys.stderr, flush=True)
     os._exit(code)
+
+
+def _succeed() -> NoReturn:
+    """A native thread that calls back while the interpreter is torn down would crash a job that has finished."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def launch_stage(job: str, action: Callable[[Fit], None], kind: type[FitSettings] = FitSettings) -> None:

@@ -150,7 +150,7 @@ def test_an_interrupted_job_leaves_no_process_resumes_and_stays_private(tmp_path
     assert "SYNTHETIC" in output
     assert "Preparing" not in output
     assert "waiting" not in output
-    assert len(output.splitlines()) < 40
+    assert len(output.splitlines()) < 40, output
     assert "RayTrainWorker" in (run / "logs" / "ray.log").read_text()
     assert metrics_of(run)["ensemble"]["test"]["auc"] > 0.8
 
