@@ -11,6 +11,8 @@ from pipeline.errors import UserError
 
 # MKL, torch's default, leaves AVX-512 unused on AMD processors; oneDNN uses it on any.
 PREFER_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+# There MKL does use it, and AFN's step in fp32 is a fifth faster with MKL.
+IS_INTEL = PREFER_ONEDNN and "Intel" in torch.cpu.get_capabilities()["cpu_name"]
 # Of a smaller product, calling oneDNN takes longer than the arithmetic, and each new shape is compiled first.
 LEAST_ONEDNN_MULTIPLICATIONS = 2**21
 PACKED_FOR_ROWS = 512
@@ -100,4 +102,4 @@ class Factor:
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     if not (PREFER_ONEDNN and left.is_cpu and left.numel() * right.shape[1] >= LEAST_ONEDNN_MULTIPLICATIONS):
         return False
-    return left.dtype == torch.float32 or (left.dtype == torch.bfloat16 and has_bf16(left.device))
+    return not IS_INTEL if left.dtype == torch.float32 else left.dtype == torch.bfloat16 and has_bf16(left.device)
