@@ -54,6 +54,8 @@ class Contest:
     def _shown(self, cost: float) -> str:
         if self.unit == "rows/s":
             return f"{1 / cost:,.0f} rows/s"
+        if cost >= 999.5:
+            return f"{cost:,.0f} {self.unit}"
         return f"{cost * 1000:.3g} ms" if self.unit == "s" and cost < 0.9995 else f"{cost:.3g} {self.unit}"
 
 
