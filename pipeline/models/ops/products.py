@@ -9,10 +9,6 @@ from torch.autograd.function import once_differentiable
 
 from pipeline.errors import UserError
 
-# MKL, torch's default, leaves AVX-512 unused on AMD processors; oneDNN uses it on any.
-PREFER_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-# There MKL does use it, and AFN's step in fp32 is a fifth faster with MKL.
-IS_INTEL = PREFER_ONEDNN and "Intel" in torch.cpu.get_capabilities()["cpu_name"]
 # Of a smaller product, calling oneDNN takes longer than the arithmetic, and each new shape is compiled first.
 LEAST_ONEDNN_MULTIPLICATIONS = 2**21
 PACKED_FOR_ROWS = 512
@@ -24,6 +20,17 @@ def has_bf16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def _onednn_dtypes() -> set[torch.dtype]:
+    """MKL, torch's default for fp32, leaves AVX-512 unused on AMD's processors. On Intel's it is the faster."""
+    if not (torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"):
+        return set()
+    dtypes = {torch.bfloat16} if has_bf16(torch.device("cpu")) else set()
+    return dtypes if "Intel" in torch.cpu.get_capabilities()["cpu_name"] else dtypes | {torch.float32}
+
+
+ONEDNN_DTYPES = _onednn_dtypes()
 
 
 def wants_bf16(precision: str, device: torch.device, setting: str = "train.precision") -> bool:
@@ -100,6 +107,4 @@ class Factor:
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    if not (PREFER_ONEDNN and left.is_cpu and left.numel() * right.shape[1] >= LEAST_ONEDNN_MULTIPLICATIONS):
-        return False
-    return not IS_INTEL if left.dtype == torch.float32 else left.dtype == torch.bfloat16 and has_bf16(left.device)
+    return left.dtype in ONEDNN_DTYPES and left.is_cpu and left.numel() * right.shape[1] >= LEAST_ONEDNN_MULTIPLICATIONS
